@@ -9,36 +9,36 @@ Names are imported when first used, so that `--help` need not wait for paramiko 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ddplaunch.bandwidth import Bandwidth
     from ddplaunch.diagnosis.explain import explain
-    from ddplaunch.errands import pull_files, run_command, sync_code
+    from ddplaunch.diagnosis.verdict import Verdict
     from ddplaunch.errors import ClusterError, Error, Problem, SpecError
     from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running, Step
-    from ddplaunch.launch import Options, check, rerun, up
-    from ddplaunch.plan import preview
-    from ddplaunch.record.folder import list_runs
+    from ddplaunch.launch.bandwidth import Bandwidth
+    from ddplaunch.launch.plan import preview
+    from ddplaunch.launch.up import Options, check, rerun, up
     from ddplaunch.run.attach import attach, down
     from ddplaunch.run.handle import Run
+    from ddplaunch.run.record.folder import list_runs
     from ddplaunch.run.sample import Sample
-    from ddplaunch.run.verdict import Verdict
     from ddplaunch.spec.load import build_spec, load_spec
     from ddplaunch.spec.resolved import Spec
     from ddplaunch.spec.schema import schema
     from ddplaunch.spec.select import select
+    from ddplaunch.workdir.api import pull_files, run_command, sync_code
 
 _HOMES = {
-    "bandwidth": ["Bandwidth"],
+    "launch.bandwidth": ["Bandwidth"],
     "diagnosis.explain": ["explain"],
-    "errands": ["pull_files", "run_command", "sync_code"],
+    "workdir.api": ["pull_files", "run_command", "sync_code"],
     "errors": ["ClusterError", "Error", "Problem", "SpecError"],
     "events": ["Event", "Notice", "Output", "Quiet", "Restart", "Running", "Step"],
-    "launch": ["Options", "check", "rerun", "up"],
-    "plan": ["preview"],
-    "record.folder": ["list_runs"],
+    "launch.up": ["Options", "check", "rerun", "up"],
+    "launch.plan": ["preview"],
+    "run.record.folder": ["list_runs"],
     "run.attach": ["attach", "down"],
     "run.handle": ["Run"],
     "run.sample": ["Sample"],
-    "run.verdict": ["Verdict"],
+    "diagnosis.verdict": ["Verdict"],
     "spec.load": ["build_spec", "load_spec"],
     "spec.resolved": ["Spec"],
     "spec.schema": ["schema"],

@@ -10,7 +10,7 @@ from ddplaunch.errors import Problem
 
 if TYPE_CHECKING:
     from ddplaunch.diagnosis.stacks import StackGroup
-    from ddplaunch.run.verdict import Failure
+    from ddplaunch.diagnosis.verdict import Failure
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import Cluster, unavailable, wait_until
+from tests.support.cluster import Cluster, unavailable, wait_until
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,7 @@ from itertools import takewhile
 
 import click
 
-from ddplaunch.cli import errands, init, launching, top, watching
+from ddplaunch.cli import init, launching, top, watching, workdir
 from ddplaunch.errors import Error, Problem, SpecError
 
 _EXAMPLES = """\b
@@ -26,7 +26,7 @@ Exit codes: 0 success, 1 the job failed, 2 bad spec or usage,
 
 
 @click.group(
-    commands=[init.init, *launching.COMMANDS, *watching.COMMANDS, top.top, *errands.COMMANDS],
+    commands=[init.init, *launching.COMMANDS, *watching.COMMANDS, top.top, *workdir.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=_EXAMPLES,
 )

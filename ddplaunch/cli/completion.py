@@ -22,6 +22,6 @@ def nodes(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
 
 
 def checks(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    from ddplaunch.checks import NAMES
+    from ddplaunch.preflight.checks import NAMES
 
     return [name for name in NAMES if name.startswith(typed)]

@@ -8,7 +8,7 @@ from ddplaunch.display.style import BOLD, YELLOW, clean, count, paint, size
 from ddplaunch.display.tables import table
 
 if TYPE_CHECKING:
-    from ddplaunch.bandwidth import Bandwidth
+    from ddplaunch.launch.bandwidth import Bandwidth
 
 
 def bandwidth_text(result: Bandwidth) -> str:

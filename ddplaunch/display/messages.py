@@ -29,7 +29,7 @@ from ddplaunch.spec.names import fold
 if TYPE_CHECKING:
     from ddplaunch.diagnosis.explain import Explanation
     from ddplaunch.diagnosis.stacks import StackGroup
-    from ddplaunch.run.verdict import Failure, Verdict
+    from ddplaunch.diagnosis.verdict import Failure, Verdict
 
 FRAMES = 12
 CROSS, TICK, WARNING = paint("✗", RED), paint("✓", GREEN), paint("!", YELLOW)

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ddplaunch.display.style import BOLD, DIM, clean, count, paint
-from ddplaunch.plan import Plan
+from ddplaunch.launch.plan import Plan
 from ddplaunch.spec.resolved import Node, Spec, Sync
 
 if TYPE_CHECKING:
-    from ddplaunch.launch import Checked
+    from ddplaunch.launch.up import Checked
 
 
 def plan_data(plan: Plan) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 from ddplaunch.display import messages
 from ddplaunch.display.style import STATE_COLOURS, clean, duration, paint, spans
 from ddplaunch.display.tables import table
-from ddplaunch.node.outcome import describe
-from ddplaunch.record.folder import Record
+from ddplaunch.node.core.outcome import describe
+from ddplaunch.run.record.folder import Record
 from ddplaunch.run.status import NodeStatus, Status
 
 

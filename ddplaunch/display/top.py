@@ -22,7 +22,7 @@ from ddplaunch.errors import Problem
 from ddplaunch.run.sample import GpuSample, NodeSample, Sample
 
 if TYPE_CHECKING:
-    from ddplaunch.node.runs import RankStatus
+    from ddplaunch.node.runs.status import RankStatus
 
 _NODES = ("node", "state", "CPU", "RAM GiB", "in/s", "out/s", "GPUs")
 _RANKS = ("node", "rank", "state", "silent", "GPU", "use", "GiB", "°C", "")

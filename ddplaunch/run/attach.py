@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddplaunch.cluster import Ask, Cluster, as_they_end, each
+from ddplaunch.diagnosis.verdict import Verdict
 from ddplaunch.errors import ClusterError, Error, Problem, SpecError
 from ddplaunch.events import Listener, Notice, ignore
-from ddplaunch.node import locks, runs
-from ddplaunch.plan import node_key
-from ddplaunch.record.folder import RUN_ID, Record, find_record
+from ddplaunch.node.runs.find import Found
+from ddplaunch.node.runs.find import find as find_on_node
+from ddplaunch.node.state import locks
+from ddplaunch.remote.cluster import Ask, Cluster, as_they_end, each
 from ddplaunch.run.handle import Run
-from ddplaunch.run.verdict import Verdict
+from ddplaunch.run.identity import node_key
+from ddplaunch.run.record.folder import RUN_ID, Record, find_record
 from ddplaunch.spec.command import entry
 from ddplaunch.spec.resolved import Node, Spec
 
@@ -68,10 +70,12 @@ def locate(cluster: Cluster, spec: Spec, run: str | None) -> Record:
     if record and run:
         return record
 
-    def find(node: Node) -> runs.Found | None:
-        return cluster.visit(node, lambda agent: agent.call(runs.find, node_key(spec, node), run))
+    def find(node: Node) -> Found | None:
+        return cluster.visit(
+            node, lambda agent: agent.call(find_on_node, node_key(spec, node), run)
+        )
 
-    newest: runs.Found | None = None
+    newest: Found | None = None
     problems: list[Problem] = []
     for _, answer in as_they_end(find, spec.machines):
         if isinstance(answer, Error):
@@ -101,12 +105,12 @@ def abort_launch(cluster: Cluster, spec: Spec) -> None:
     each(evict, spec.machines)
 
 
-def _is_ours(spec: Spec, found: runs.Found) -> bool:
+def _is_ours(spec: Spec, found: Found) -> bool:
     """Any two projects may each have a cluster.yaml with the default workdir."""
     return not spec.run or found["entry"] == entry(spec.run)
 
 
-def _record(spec: Spec, found: runs.Found, named: bool) -> Record:
+def _record(spec: Spec, found: Found, named: bool) -> Record:
     """Ours, or a new one for a run that another machine started."""
     run = found["run"]
     if not found["peers"]:

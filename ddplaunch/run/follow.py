@@ -9,16 +9,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ddplaunch.agent import Agent, LinkLost
-from ddplaunch.cluster import Cluster
 from ddplaunch.errors import Error, Problem
 from ddplaunch.events import Notice
-from ddplaunch.node import runs
-from ddplaunch.node.agent import HEARTBEAT
-from ddplaunch.node.outcome import Verdict
-from ddplaunch.node.protocol import Decoder, Frame
-from ddplaunch.record.folder import Record
-from ddplaunch.run.verdict import conclude
+from ddplaunch.node.core.outcome import Verdict
+from ddplaunch.node.rpc.agent import HEARTBEAT
+from ddplaunch.node.rpc.protocol import Decoder, Frame
+from ddplaunch.node.runs.follow import follow
+from ddplaunch.node.runs.status import Status
+from ddplaunch.remote.agent import Agent, LinkLost
+from ddplaunch.remote.cluster import Cluster
+from ddplaunch.run.conclude import conclude
+from ddplaunch.run.record.folder import Record
 from ddplaunch.spec.resolved import Node
 
 LONGEST_PAUSE = 5.0
@@ -48,7 +49,7 @@ class Fetch:
         agents: dict[str, Agent],
         wait: bool,
     ) -> None:
-        self.ended: dict[str, runs.Status] = {}
+        self.ended: dict[str, Status] = {}
         self.down: dict[str, _Down] = {}
         self._cluster = cluster
         self._record = record
@@ -147,12 +148,10 @@ class Fetch:
                 self._put(node, bug)
                 return
 
-    def _fetch(self, node: Node) -> runs.Status:
+    def _fetch(self, node: Node) -> Status:
         name, record = node.name, self._record
         agent = self._agents[name] = self._agents.get(name) or self._cluster.agent(node)
-        call = agent.begin(
-            runs.follow, record.key(name), record.id, self._offsets[name], self._wait
-        )
+        call = agent.begin(follow, record.key(name), record.id, self._offsets[name], self._wait)
         skew = float("inf")
         for head, data in call:
             if self._closed.is_set():  # While we were connecting.

@@ -8,18 +8,22 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ddplaunch.agent import Agent
-from ddplaunch.cluster import Cluster, attempt_each
+from ddplaunch.diagnosis.verdict import Verdict, diagnose, interpret
 from ddplaunch.errors import ClusterError, Error, Problem
 from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
-from ddplaunch.node import load, outcome, runs
-from ddplaunch.node.protocol import Frame
-from ddplaunch.record.folder import Record
-from ddplaunch.record.logs import SavedLogs
+from ddplaunch.node.core import outcome
+from ddplaunch.node.rpc.protocol import Frame
+from ddplaunch.node.runs import load
+from ddplaunch.node.runs import status as node_status
+from ddplaunch.node.runs.stop import stop
+from ddplaunch.remote.agent import Agent
+from ddplaunch.remote.cluster import Cluster, attempt_each
+from ddplaunch.run.conclude import conclude
 from ddplaunch.run.follow import Batch, Fetch
+from ddplaunch.run.record.folder import Record
+from ddplaunch.run.record.logs import SavedLogs
 from ddplaunch.run.sample import Sample, make_sample
 from ddplaunch.run.status import Status, summarise
-from ddplaunch.run.verdict import Verdict, conclude, diagnose, interpret
 from ddplaunch.run.watch import FIRST_WINDOW, watch
 
 if TYPE_CHECKING:
@@ -86,7 +90,7 @@ class Run:
         return self._final_verdict()
 
     def status(self) -> Status:
-        answers = self.ask(lambda agent, key: agent.call(runs.status, key, self.id))
+        answers = self.ask(lambda agent, key: agent.call(node_status.status, key, self.id))
         verdict = self._conclude(answers)
         if not verdict and all(isinstance(answer, Error) for answer in answers.values()):
             raise ClusterError(*_problems(answers))
@@ -110,7 +114,7 @@ class Run:
         """Where every rank is now, with the odd one out first. The job goes on."""
         from ddplaunch.diagnosis.stacks import RankStack, fold_stacks
 
-        answers = self.ask(lambda agent, key: agent.call(runs.stacks, key, self.id))
+        answers = self.ask(lambda agent, key: agent.call(node_status.stacks, key, self.id))
         stacks = [s for answer in answers.values() if isinstance(answer, list) for s in answer]
         problems = _problems(answers)
         if not stacks:
@@ -126,7 +130,7 @@ class Run:
         Raises ClusterError for the nodes where it cannot be shown that nothing is left.
         """
         word = "kill" if kill else "replace" if replaced else "stop"
-        answers = self.ask(lambda agent, key: agent.call(runs.stop, key, self.id, word))
+        answers = self.ask(lambda agent, key: agent.call(stop, key, self.id, word))
         self._conclude(answers)
         if problems := _problems(answers):
             timeout = self.record.spec.node_timeout
@@ -205,7 +209,7 @@ class Run:
         return make_sample(status, self.record.spec.machines, readings)
 
     def _conclude(
-        self, answers: Mapping[str, runs.Status | Error], complete: bool = False
+        self, answers: Mapping[str, node_status.Status | Error], complete: bool = False
     ) -> outcome.Verdict | None:
         statuses = {name: a for name, a in answers.items() if not isinstance(a, Error)}
         known = self.record.verdict

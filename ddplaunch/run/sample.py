@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ddplaunch import devices
+from ddplaunch.diagnosis.verdict import Verdict
 from ddplaunch.errors import Error
+from ddplaunch.preflight import devices
 from ddplaunch.run.status import NodeStatus, Status
-from ddplaunch.run.verdict import Verdict
 from ddplaunch.spec.resolved import Node
 
 if TYPE_CHECKING:
     from ddplaunch.node.facts.gpus import Gpu
-    from ddplaunch.node.load import Reading
-    from ddplaunch.node.runs import RankStatus
+    from ddplaunch.node.runs.load import Reading
+    from ddplaunch.node.runs.status import RankStatus
 
 IDLE, BUSY = 10, 50  # Per cent of utilisation.
 

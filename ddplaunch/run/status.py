@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ddplaunch.diagnosis.verdict import Failure, Verdict, diagnose, interpret
 from ddplaunch.errors import Error
-from ddplaunch.node import outcome
-from ddplaunch.record.folder import Record
-from ddplaunch.run.verdict import Failure, Verdict, diagnose, interpret
+from ddplaunch.node.core import outcome
+from ddplaunch.run.record.folder import Record
 
 if TYPE_CHECKING:
-    from ddplaunch.node import runs
+    from ddplaunch.node.runs import status as node_status
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class NodeStatus:
     name: str
     state: str  # starting, running, idle (a spare, or done early), ended, unknown or unreachable
     pid: int | None  # The supervisor's.
-    ranks: tuple[runs.RankStatus, ...]
+    ranks: tuple[node_status.RankStatus, ...]
     dropped_lines: int
     problem: str | None
 
@@ -39,7 +39,9 @@ class Status:
 
 
 def summarise(
-    record: Record, answers: Mapping[str, runs.Status | Error], verdict: outcome.Verdict | None
+    record: Record,
+    answers: Mapping[str, node_status.Status | Error],
+    verdict: outcome.Verdict | None,
 ) -> Status:
     nodes = tuple(_node(name, answer) for name, answer in answers.items())
     states = [answer["state"] for answer in answers.values() if not isinstance(answer, Error)]
@@ -65,7 +67,7 @@ def summarise(
     )
 
 
-def _node(name: str, answer: runs.Status | Error) -> NodeStatus:
+def _node(name: str, answer: node_status.Status | Error) -> NodeStatus:
     if isinstance(answer, Error):
         return NodeStatus(name, "unreachable", None, (), 0, answer.problems[0].what)
     live = answer["live"]

@@ -7,11 +7,11 @@ import time
 from collections.abc import Generator
 from functools import partial
 
-from ddplaunch.agent import Agent
-from ddplaunch.cluster import Cluster
 from ddplaunch.errors import ClusterError, Error, Problem
-from ddplaunch.node import load
-from ddplaunch.record.folder import Record
+from ddplaunch.node.runs import load
+from ddplaunch.remote.agent import Agent
+from ddplaunch.remote.cluster import Cluster
+from ddplaunch.run.record.folder import Record
 from ddplaunch.spec.resolved import Node
 
 FIRST_WINDOW = 0.3  # Short, so that the first picture comes soon.

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from ddplaunch.diagnosis.explain import Explanation, explain
 from ddplaunch.diagnosis.scan import BLOCK, ENOUGH, FLOOD
 from ddplaunch.diagnosis.table import load_table
-from ddplaunch.node.outcome import blame, fault
-from ddplaunch.run.verdict import diagnose
+from ddplaunch.diagnosis.verdict import diagnose
+from ddplaunch.node.core.outcome import blame, fault
 
 HEALTHY = Explanation(failed=False, cause=None, others=(), last_lines=())
 OOM = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -12,9 +12,10 @@ import pytest
 
 from ddplaunch.diagnosis.explain import explain
 from ddplaunch.diagnosis.stacks import RankStack, fold_stacks
+from tests.support.cluster import CHECKOUT
 
 JOB = Path(__file__).with_name("failing_job.py")
-OLD_PYTHON = Path(__file__).parents[2] / ".venv-torch-1.12.1/bin/python"
+OLD_PYTHON = CHECKOUT / ".venv-torch-1.12.1/bin/python"
 ENV = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 

@@ -1,13 +1,13 @@
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ddplaunch.diagnosis.stacks import RankStack, fold_stacks, main_thread
+from tests.support.cluster import CHECKOUT
 
-PYTHONS = [sys.executable, *map(str, Path(__file__).parents[2].glob(".venv-torch-*/bin/python"))]
+PYTHONS = [sys.executable, *map(str, CHECKOUT.glob(".venv-torch-*/bin/python"))]
 SCRIPT = """\
 import faulthandler, signal, sys, threading, time
 def __getitem__():

@@ -1,12 +1,12 @@
 import io
 import re
-from pathlib import Path
 
 import pytest
 
 from ddplaunch.diagnosis.explain import explain
 from ddplaunch.diagnosis.manual import troubleshooting_page
 from ddplaunch.diagnosis.table import echo_patterns, load_table
+from tests.support.cluster import CHECKOUT
 
 FAILURES = {failure.id: failure for failure in load_table().failures}
 DRESS = {
@@ -46,5 +46,5 @@ def test_echo_patterns_match_the_echoes_and_no_cause():
 
 
 def test_the_manual_agrees_with_the_table():
-    page = Path(__file__).parents[2] / "docs/troubleshooting.md"
+    page = CHECKOUT / "docs/troubleshooting.md"
     assert page.read_text("utf-8") == troubleshooting_page(), "Run scripts/troubleshooting."

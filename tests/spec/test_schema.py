@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -8,9 +7,9 @@ from jsonschema import Draft202012Validator
 from ddplaunch.spec.keys import SpecKeys
 from ddplaunch.spec.load import load_spec
 from ddplaunch.spec.schema import schema
+from tests.support.cluster import CHECKOUT
 
-ROOT = Path(__file__).parents[2]
-REFERENCE = ROOT / "configs/reference.yaml"
+REFERENCE = CHECKOUT / "configs/reference.yaml"
 VALIDATOR = Draft202012Validator(schema())
 
 
@@ -23,7 +22,7 @@ def test_the_reference_loads_and_has_every_key():
 
 
 def test_the_manual_has_every_key():
-    rows = re.findall(r"^\| `(\w+)", (ROOT / "docs/spec.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)", (CHECKOUT / "docs/spec.md").read_text(), re.MULTILINE)
     assert set(SpecKeys.names()) <= set(rows)
 
 

@@ -9,8 +9,8 @@ import resource
 from contextlib import suppress
 from typing import Any, Mapping, TypedDict
 
-from ..environment import Environment, job_environment
-from ..session import Refusal, Session
+from ..rpc.session import Refusal, Session
+from ..shell.environment import Environment, job_environment
 from . import entry, gpus, logind, packages, rdma, storage
 from .reading import ask, meanwhile
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Sequence, TypedDict
 
-from ..environment import job_environment, which
-from ..session import Refusal, Session
+from ..rpc.session import Refusal, Session
+from ..shell.environment import job_environment, which
 from .reading import ask
 
 TIMEOUT = 20.0  # Without persistence mode, the driver wakes each GPU first.

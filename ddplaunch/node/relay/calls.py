@@ -10,12 +10,12 @@ import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .. import locks, processes
-from ..layout import Layout
-from ..protocol import Decoder, encode
-from ..session import Refusal, Session
-from ..supervisor.start import detach
-from . import keys, lifeline, ports
+from ..rpc.protocol import Decoder, encode
+from ..rpc.session import Refusal, Session
+from ..state import locks
+from ..state.layout import Layout
+from ..system import processes
+from . import keys, ports, supervisor_channel
 from .listeners import listener
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def start(session: Session, key: str, run: str, role: Role) -> ports.Holding:
             f"Run {conflict['run']} uses `network: ssh` here, which only one run can at a time.",
             "Wait for it to end, or stop it with `ddplaunch down`.",
         )
-    session.sockets[lifeline.NAME], theirs = socket.socketpair()
+    session.sockets[supervisor_channel.NAME], theirs = socket.socketpair()
     with theirs:
         if os.fork() == 0:
             _live(session, Layout(key, run), role, theirs)
@@ -63,7 +63,7 @@ def start(session: Session, key: str, run: str, role: Role) -> ports.Holding:
 
 def ask(session: Session, request: str, *args: object) -> Any:
     """Call a method of the `Relay`."""
-    line, decoder = session.sockets[lifeline.NAME], Decoder()
+    line, decoder = session.sockets[supervisor_channel.NAME], Decoder()
     line.settimeout(TIMEOUT)
     line.sendall(encode({"do": request, "with": args}))
     while data := line.recv(1 << 16):
@@ -86,14 +86,14 @@ def _live(session: Session, where: Layout, role: Role, line: socket.socket) -> N
 
         for inherited in session.sockets.values():
             inherited.close()
-        detach()
+        processes.detach()
         processes.prctl(processes.PR_SET_NAME, b"ddplaunch-relay")
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)  # The supervisor needs us to say that it leaves.
         asyncio.new_event_loop().run_until_complete(live())
     except Exception as error:
         what = f"the relay on {session.settings['name']} failed: {error}"
-        last_words.send(encode({"fault": what, "since": lifeline.FOR_GOOD}))
+        last_words.send(encode({"fault": what, "since": supervisor_channel.FOR_GOOD}))
     finally:
         try:
             keys.revoke(where.key)

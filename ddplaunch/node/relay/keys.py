@@ -14,10 +14,10 @@ import time
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Callable, Iterator
 
-from .. import processes
-from ..layout import Layout
-from ..session import Refusal
-from . import door
+from ..rpc.session import Refusal
+from ..state.layout import Layout
+from ..system import processes
+from . import handoff_socket
 
 NO_FOLDER, NO_FILE, WHOLE = "nofolder", "nofile", "whole"  # Or the size of an unterminated file.
 _OURS = re.compile(
@@ -62,7 +62,7 @@ def check_writable() -> None:
 
 
 def authorize(where: Layout, public_key: str) -> None:
-    command = door.command(where).replace('"', '\\"')
+    command = handoff_socket.command(where).replace('"', '\\"')
     comment = f"ddplaunch:{_machine()}:{where.key}:{where.run}"
     with _editing() as (file, lacking):
         text = file.read()
@@ -82,7 +82,7 @@ def revoke(key: str) -> None:
 
     def is_stale(machine: str, where: Layout) -> bool:
         is_here = where.key == key or machine == _machine()
-        return is_here and door.keeper(where) in (None, os.getpid())
+        return is_here and handoff_socket.keeper(where) in (None, os.getpid())
 
     with suppress(OSError, KeyError, Refusal):  # The key opens nothing now, and we try again later.
         with open(_path(), "rb") as glance:

@@ -8,7 +8,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from .. import processes
+from ..system import processes
 from .ports import LOOPBACK
 
 # See sock_diag(7). /proc/net/tcp would list every one of the relay's own listeners each time.

@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from typing import Any, Coroutine, Iterable, TypedDict
 
-from ..layout import Layout
-from ..session import Refusal
-from ..supervisor.changes import Changes
-from ..supervisor.link import BROKEN, Line
-from . import door, keys, ports, ssh
+from ..rpc.connection import BROKEN, Connection
+from ..rpc.session import Refusal
+from ..state.layout import Layout
+from ..system.condition import Condition
+from . import handoff_socket, keys, ports, ssh
 from .listeners import JobSockets, listener
 from .ports import LOOPBACK, Holding, Mirrors
 from .tunnel import CHUNK, Stream, Tunnel
@@ -38,7 +38,7 @@ class Role(TypedDict):
 class Relay:
     def __init__(self, where: Layout, role: Role) -> None:
         self._where = where
-        self._door = door.bind(where)
+        self._handoff = handoff_socket.bind(where)
         self._role = role
         self._me = role["index"]
         self._loop = asyncio.get_running_loop()
@@ -52,13 +52,13 @@ class Relay:
 
     async def live(self, lifeline: socket.socket) -> None:
         """Answer the launcher's requests, then the supervisor's, until the guard lets go."""
-        self._line = Line(*await asyncio.open_unix_connection(sock=lifeline))
+        self._line = Connection(*await asyncio.open_unix_connection(sock=lifeline))
         self._spawn(self._attend())
         obeying = self._loop.create_task(self._obey())
         done, _ = await asyncio.wait([obeying, self._crash], return_when="FIRST_COMPLETED")
         done.pop().result()
         # The supervisor's last words are still on their way.
-        await Changes().until(lambda: not any(t.streams for t in self._tunnels), 1, tick=0.005)
+        await Condition().until(lambda: not any(t.streams for t in self._tunnels), 1, tick=0.005)
 
     async def hold(self) -> Holding:
         self._mirrors = Mirrors(self._me == 0, self._role["rendezvous"])
@@ -190,7 +190,7 @@ class Relay:
 
     async def _attend(self) -> None:
         while True:
-            visitor, _ = await self._loop.sock_accept(self._door)
+            visitor, _ = await self._loop.sock_accept(self._handoff)
             self._loop.add_reader(visitor.fileno(), self._welcome, visitor)
 
     def _welcome(self, visitor: socket.socket) -> None:
@@ -199,7 +199,7 @@ class Relay:
 
     async def _host(self, visitor: socket.socket) -> None:
         with visitor:
-            if not (pipes := door.take(visitor)):
+            if not (pipes := handoff_socket.take(visitor)):
                 return
             for pipe in pipes:
                 with suppress(OSError):
@@ -213,7 +213,7 @@ class Relay:
         await self._bury(tunnel)
 
     async def _admit(self, stream: Stream) -> None:
-        await Changes().until(
+        await Condition().until(
             lambda: stream.ended or listener(stream.port), LISTENER_TIMEOUT, tick=0.02
         )
         if not stream.is_open or listener(stream.port) not in self._job:

@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from typing import IO, TypedDict
 
-from .. import processes
+from ..system import processes
 
 GREETING = b"\0ddplaunch relay\0"  # Start-up files may print before it.
 LOGIN_TIMEOUT = 15.0

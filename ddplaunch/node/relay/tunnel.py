@@ -15,7 +15,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Callable
 
-from .outlet import Outlet
+from .write_buffer import WriteBuffer
 
 CHUNK = 1 << 18
 WINDOW = 1 << 22  # Twice OpenSSH's own, so that ours is never the limit.
@@ -36,7 +36,7 @@ _outgoing = memoryview(bytearray(_FRAME.size + CHUNK))
 class Tunnel:
     def __init__(self, source: int, sink: int, on_open: Callable[[Stream], None]) -> None:
         self.streams: dict[int, Stream] = {}
-        self.outlet = Outlet(self._take_turns)
+        self.outlet = WriteBuffer(self._take_turns)
         self.turns: deque[Stream] = deque()  # Those that wait for the outlet to empty.
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[None] = self._loop.create_future()
@@ -124,7 +124,7 @@ class Stream:
         self._tunnel = tunnel
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
-        self._outlet = Outlet(self._delivered)
+        self._outlet = WriteBuffer(self._delivered)
         self._credit = WINDOW
         self._owed = 0
         self._spent = False  # This end sends no more.

@@ -1,6 +1,6 @@
 """The processes that own a run on a node, with no launcher attached.
 
 start ─▶ guard ─▶ main ─┬─ attempt ─▶ torchrun ─▶ shims
-                        │      └────▶ ranks ─▶ drain ─▶ spool
+                        │      └────▶ ranks ─▶ pump ─▶ spool
                         └─ link ─▶ the head's coordinator
 """

@@ -9,15 +9,22 @@ import sys
 import time
 from typing import Callable
 
-from ..outcome import End, Stack, ended_by, fault
-from ..plan import Lineup, place, store_to_await, torchrun_command, worker_command, worker_variables
-from .changes import Changes
+from ..core.outcome import End, Stack, ended_by, fault
+from ..core.plan import (
+    Lineup,
+    place,
+    store_to_await,
+    torchrun_command,
+    worker_command,
+    worker_variables,
+)
+from ..system.condition import Condition
 from .children import Children, Command
 from .context import Context
-from .drain import Drain, Source
 from .evidence import Evidence
+from .fork_client import ForkClient
+from .output_pump import OutputPump, Source
 from .rank import Rank
-from .warm import Resident
 
 RENDEZVOUS_TIMEOUT = 300.0
 STACKS_TIMEOUT = 1.0
@@ -29,9 +36,9 @@ class Attempt:
         context: Context,
         lineup: Lineup,
         children: Children,
-        resident: Resident,
-        drain: Drain,
-        changes: Changes,
+        resident: ForkClient,
+        pump: OutputPump,
+        changes: Condition,
     ) -> None:
         ranks = place(context.job, lineup, context.plan["index"]).ranks
         self.ranks = [Rank(rank, local, lineup["attempt"]) for local, rank in enumerate(ranks)]
@@ -40,7 +47,7 @@ class Attempt:
         self._lineup = lineup
         self._children = children
         self._resident = resident
-        self._drain = drain
+        self._pump = pump
         self._changes = changes
         self._evidence = Evidence(context.session.workdir)
         self._torchrun = Source("torchrun", lineup["attempt"])
@@ -79,7 +86,7 @@ class Attempt:
                     f"a process on {context.name} survived SIGKILL",
                 )
             )
-        self._drain.flush()
+        self._pump.flush()
         self.busy = False
         self._changes.notify()
 
@@ -111,9 +118,13 @@ class Attempt:
     def started(self) -> bool:
         return all(rank.pid for rank in self.ranks)
 
-    def spoke(self) -> float:
+    def last_output_at(self) -> float:
         """When a rank last printed. Silence counts from the start of the ranks."""
-        return max(rank.output.spoke for rank in self.ranks) if self.started else time.monotonic()
+        return (
+            max(rank.output.last_output_at for rank in self.ranks)
+            if self.started
+            else time.monotonic()
+        )
 
     @property
     def ends(self) -> list[End]:
@@ -146,8 +157,8 @@ class Attempt:
         folder: str,
         on_exit: Callable[[int], None],
     ) -> int | None:
-        stdout, stderr = self._drain.pipe(source, "stdout"), self._drain.pipe(source, "stderr")
-        source.spoke = time.monotonic()
+        stdout, stderr = self._pump.pipe(source, "stdout"), self._pump.pipe(source, "stderr")
+        source.last_output_at = time.monotonic()
         command = Command(argv, variables, folder, stdout, stderr)
         try:
             pid = await self._resident.fork(command, on_exit, lambda: self._admitting)
@@ -177,13 +188,13 @@ class Attempt:
     def _rank_exited(self, rank: Rank, code: int) -> None:
         rank.exited(code)
         if code and -code not in rank.signals:
-            self._drain.flush(rank.output)
+            self._pump.flush(rank.output)
             rank.evidence = self._evidence.gather(rank.pid, code in (-signal.SIGKILL, 137))
         self._changes.notify()
 
     def _torchrun_exited(self, code: int) -> None:
         if self._admitting:
-            self._drain.flush(self._torchrun)
+            self._pump.flush(self._torchrun)
             how = f"was {ended_by(code)}" if code < 0 else f"exited with code {code}"
             self._fail(f"torchrun on {self._context.name} {how}", code)
 

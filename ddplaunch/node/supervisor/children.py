@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Callable, Collection, NamedTuple
 
-from .. import processes
+from ..system import processes
 
 COURTESY = 0.3  # From SIGTERM to SIGKILL, for what outlives the ranks.
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import socket
 from typing import NamedTuple
 
-from ..layout import Layout
-from ..plan import Job, NodePlan
-from ..session import Session
+from ..core.plan import Job, NodePlan
+from ..rpc.session import Session
+from ..state.layout import Layout
 
 
 class Context(NamedTuple):
@@ -17,7 +17,7 @@ class Context(NamedTuple):
     layout: Layout
     variables: dict[str, str]
     secret: bytes
-    vault: tuple[socket.socket, socket.socket]  # See `Drain`.
+    vault: tuple[socket.socket, socket.socket]  # See `OutputPump`.
 
     @property
     def name(self) -> str:

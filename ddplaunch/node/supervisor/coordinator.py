@@ -10,14 +10,15 @@ import time
 from contextlib import suppress
 from typing import Any, Callable, Literal
 
-from .. import outcome
-from ..journal import Journal
-from ..outcome import End, Failure, Verdict
-from ..plan import Lineup, place
-from ..spool import Spool
-from .changes import Changes
+from ..core import outcome
+from ..core.outcome import End, Failure, Verdict
+from ..core.plan import Lineup, place
+from ..rpc.connection import BROKEN, Connection
+from ..state.journal import Journal
+from ..state.spool import Spool
+from ..system.condition import Condition
 from .context import Context, reserve_port
-from .link import BROKEN, Line, Order, Report
+from .link import Order, Report
 
 ECHO_PATIENCE = 0.5  # An echo can outrun its cause. Stopping at once might silence the cause.
 
@@ -27,11 +28,11 @@ class Member:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.line: Line | None = None
+        self.line: Connection | None = None
         self.report: Report | None = None
         self.roles: set[str] = set()
         self.heard = time.monotonic()
-        self.spoke = time.monotonic()  # When one of its ranks last printed.
+        self.last_output_at = time.monotonic()  # When one of its ranks last printed.
         self.lost: End | None = None
 
     @property
@@ -45,7 +46,7 @@ class Coordinator:
         self._job = context.job
         self._journal = journal
         self._spool = spool
-        self._changes = Changes()
+        self._changes = Condition()
         self._members = [Member(peer["name"]) for peer in self._job["peers"]]
         self._failures: list[Failure] = []
         self._request = ""
@@ -83,7 +84,7 @@ class Coordinator:
         await self._halt(stacks=False)
         await self._end(outcome.blame([crash], [], attempt, 0, []), "", 0)
 
-    async def serve(self, index: int, line: Line) -> None:
+    async def serve(self, index: int, line: Connection) -> None:
         member = self._members[index]
         if member.lost and member.unheard >= self._context.lease:
             return  # It may have been replaced. Unanswered, its lease ends.
@@ -98,9 +99,9 @@ class Coordinator:
                     if member.line is line:
                         self._hear(member, line, message)
 
-    def _hear(self, member: Member, line: Line, message: dict[str, Any]) -> None:
+    def _hear(self, member: Member, line: Connection, message: dict[str, Any]) -> None:
         member.heard = now = time.monotonic()
-        member.spoke = now - message["ping"] + message["spoke"]
+        member.last_output_at = now - message["ping"] + message["spoke"]
         line.send({"pong": message["ping"]})
         report: Report | None = message["report"]
         if report:
@@ -264,7 +265,7 @@ class Coordinator:
         if (
             limit
             and working
-            and min(m.heard for m in working) - max(m.spoke for m in self._playing) > limit
+            and min(m.heard for m in working) - max(m.last_output_at for m in self._playing) > limit
         ):
             return outcome.fault("hang", "", now, f"no rank printed anything for {limit:g} s")
         return None

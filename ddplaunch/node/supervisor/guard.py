@@ -11,9 +11,9 @@ import shutil
 import signal
 from contextlib import suppress
 
-from .. import processes
-from ..outcome import ended_by
-from ..relay import lifeline
+from ..core.outcome import ended_by
+from ..relay import supervisor_channel
+from ..system import processes
 from .context import Context
 
 SUCCESSORS = 3
@@ -34,9 +34,9 @@ def run(context: Context) -> None:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-    if line := context.session.sockets.get(lifeline.NAME):
+    if line := context.session.sockets.get(supervisor_channel.NAME):
         line.close()
-        lifeline.see_off(context.layout)
+        supervisor_channel.await_relay_exit(context.layout)
     shutil.rmtree(context.layout.scratch, ignore_errors=True)
 
 

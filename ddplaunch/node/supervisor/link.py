@@ -12,15 +12,14 @@ import os
 import struct
 import time
 from contextlib import suppress
-from typing import Any, Callable, Literal, TypedDict
+from typing import Callable, Literal, TypedDict
 
-from ..outcome import End, Stack, Verdict
-from ..plan import Lineup
-from ..protocol import Decoder, encode
-from .changes import Changes
+from ..core.outcome import End, Stack, Verdict
+from ..core.plan import Lineup
+from ..rpc.connection import BROKEN, Connection
+from ..system.condition import Condition
 from .context import Context
 
-BROKEN = (OSError, EOFError, asyncio.TimeoutError)
 _HELLO = struct.Struct("!16sI32s")
 
 
@@ -42,29 +41,7 @@ class Report(TypedDict):
     done: bool  # It has the verdict.
 
 
-class Line:
-    """A connection on which both ends have proved that they know the run's secret."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
-        self._decoder = Decoder()
-
-    def send(self, message: object) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(encode(message))
-
-    async def receive(self, timeout: float) -> list[dict[str, Any]]:
-        data = await asyncio.wait_for(self._reader.read(1 << 16), timeout)
-        if not data:
-            raise EOFError
-        return [frame.head for frame in self._decoder.feed(data)]
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-async def dial(context: Context, index: int) -> Line:
+async def dial(context: Context, index: int) -> Connection:
     me, peer = context.plan["index"], context.job["peers"][index]
     address = "127.0.0.1" if index == me else peer["address"]
     reader, writer = await asyncio.wait_for(asyncio.open_connection(address, peer["link_port"]), 1)
@@ -77,7 +54,7 @@ async def dial(context: Context, index: int) -> Line:
     except BaseException:
         writer.close()
         raise
-    return Line(reader, writer)
+    return Connection(reader, writer)
 
 
 async def answer(
@@ -100,15 +77,15 @@ def _proof(context: Context, word: str, nonce: bytes, caller: int, callee: int) 
 class Uplink:
     """A supervisor's end of its line to the head, dialled again whenever it breaks."""
 
-    def __init__(self, context: Context, changes: Changes) -> None:
+    def __init__(self, context: Context, changes: Condition) -> None:
         self.order: Order | None = None
-        self.spoke: Callable[[], float] = time.monotonic  # When a rank here last printed.
+        self.last_output_at: Callable[[], float] = time.monotonic  # When a rank here last printed.
         # When we sent the last ping that was answered. The head got it later, so our lease always
         # runs out before the head takes us for lost.
         self._heard = time.monotonic()
         self._context = context
         self._changes = changes
-        self._line: Line | None = None
+        self._line: Connection | None = None
         self._report: Report | None = None
 
     @property
@@ -131,7 +108,7 @@ class Uplink:
                     line.close()
             await asyncio.sleep(0.2)
 
-    async def _listen(self, line: Line) -> None:
+    async def _listen(self, line: Connection) -> None:
         self._ping(self._report)
         pinged = answered = time.monotonic()
         while (now := time.monotonic()) - answered < self._context.overdue:
@@ -149,4 +126,6 @@ class Uplink:
 
     def _ping(self, report: Report | None) -> None:
         if self._line:
-            self._line.send({"ping": time.monotonic(), "spoke": self.spoke(), "report": report})
+            self._line.send(
+                {"ping": time.monotonic(), "spoke": self.last_output_at(), "report": report}
+            )

@@ -10,20 +10,23 @@ from contextlib import suppress
 from functools import partial
 from typing import Awaitable
 
-from .. import outcome, processes, retention
-from ..journal import Journal, read_state
-from ..outcome import End, Stack, Verdict
-from ..plan import Lineup
-from ..relay import lifeline
-from ..spool import Spool
-from . import desk, farewell, link
+from ..core import outcome
+from ..core.outcome import End, Stack, Verdict
+from ..core.plan import Lineup
+from ..relay import supervisor_channel
+from ..rpc.connection import BROKEN, Connection
+from ..state import retention
+from ..state.journal import Journal, read_state
+from ..state.spool import Spool
+from ..system import processes
+from ..system.condition import Condition
+from . import control_server, link, on_exit
 from .attempt import Attempt
-from .changes import Changes
 from .children import Children
 from .context import Context
 from .coordinator import Coordinator
-from .drain import Drain
-from .warm import Resident
+from .fork_client import ForkClient
+from .output_pump import OutputPump
 
 
 def supervise(context: Context, crash: str | None, heart: int) -> None:
@@ -36,14 +39,14 @@ def supervise(context: Context, crash: str | None, heart: int) -> None:
 
 class Supervisor:
     def __init__(self, context: Context, crash: str | None) -> None:
-        self.changes = Changes()
+        self.changes = Condition()
         self.spool = Spool(context.layout.spool)
         self.attempt: Attempt | None = None
         self._context = context
         self._journal = Journal(context.layout.journal)
-        self._drain = Drain(self.spool, context.vault)
+        self._pump = OutputPump(self.spool, context.vault)
         self._children = Children()
-        self._resident = Resident(context, self._children, self._drain, self.spool, self.changes)
+        self._resident = ForkClient(context, self._children, self._pump, self.spool, self.changes)
         self._uplink = link.Uplink(context, self.changes)
         self._is_head = context.plan["index"] == 0
         self._coordinator = (
@@ -77,9 +80,12 @@ class Supervisor:
             return
         sockets, loop = self._context.session.sockets, asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._leave)
-        await asyncio.start_unix_server(partial(desk.attend, self), sock=sockets["control"])
+        await asyncio.start_unix_server(
+            partial(control_server.attend, self), sock=sockets["control"]
+        )
         await asyncio.start_server(self._answer, sock=sockets["link"], backlog=4096)
-        lifeline.watch(self._context, self._relay_failed)
+        ports = [peer["link_port"] for peer in self._context.job["peers"]]
+        supervisor_channel.watch(self._context.session, ports, self._relay_failed)
         loop.run_in_executor(None, retention.prune)
         duties = (self._serve(), self._uplink.keep(), self._keep_reporting(heart))
         tasks = [loop.create_task(duty) for duty in duties]
@@ -102,17 +108,17 @@ class Supervisor:
         assert self._verdict
         if self._context.job["on_exit"] and (self._is_head or inherited):
             began = time.monotonic()
-            trouble = await farewell.run_on_exit(
+            trouble = await on_exit.run_on_exit(
                 self._context,
                 self._verdict,
                 self._children,
-                self._drain,
+                self._pump,
                 lambda: self._killed_at > began + 2,  # Not by the kill that was meant for the job.
             )
             if trouble:
                 self.spool.append({"notice": trouble})
             await self._children.sweep()
-        self._drain.flush()
+        self._pump.flush()
         self.spool.close()
         self._journal.write({"dropped": self.spool.dropped})
         self._journal.close(trim=True)
@@ -129,7 +135,7 @@ class Supervisor:
             await self._play(lineup)
         order = self._uplink.order
         self._verdict = order["verdict"] if order and order["verdict"] else self._own_verdict()
-        self._drain.flush()
+        self._pump.flush()
         self._journal.write({"verdict": self._verdict})
         self.spool.append({"verdict": self._verdict})
         self._report()
@@ -147,11 +153,11 @@ class Supervisor:
         self._number, self._crash, self._stacks = lineup["attempt"], None, []
         self._journal.write({"attempt": self._number})
         self.attempt, self._began, self._breaks = None, time.monotonic(), []
-        self._drain.begin_attempt()
+        self._pump.begin_attempt()
         if context.plan["index"] in lineup["members"]:
             self._resident.prepare()
             self.attempt = Attempt(
-                context, lineup, self._children, self._resident, self._drain, self.changes
+                context, lineup, self._children, self._resident, self._pump, self.changes
             )
             await asyncio.gather(self.attempt.run(self._halt), self._take_stacks(self.attempt))
         self.changes.notify()
@@ -176,12 +182,12 @@ class Supervisor:
         self._orphaned = True
         self.changes.notify()
         lost = self._uplink.order["lost"] if self._uplink.order else []
-        return bool(context.job["on_exit"]) and await farewell.call_the_roll(context, lost)
+        return bool(context.job["on_exit"]) and await on_exit.call_the_roll(context, lost)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(*link.BROKEN):
+        with suppress(*BROKEN):
             index = await link.answer(self._context, self._nonces, reader, writer)
-            line = link.Line(reader, writer)
+            line = Connection(reader, writer)
             if self._coordinator:
                 await self._coordinator.serve(index, line)
             else:
@@ -205,7 +211,7 @@ class Supervisor:
     def _report(self) -> None:
         attempt = self.attempt
         ends = attempt.ends if attempt else [self._crash] if self._crash else []
-        self._uplink.spoke = attempt.spoke if attempt else time.monotonic
+        self._uplink.last_output_at = attempt.last_output_at if attempt else time.monotonic
         self._uplink.report(
             {
                 "attempt": self._number,
@@ -219,7 +225,7 @@ class Supervisor:
         )
 
     def _relay_failed(self, what: str, since: float) -> None:
-        if since == lifeline.FOR_GOOD:
+        if since == supervisor_channel.FOR_GOOD:
             self.spool.append({"notice": f"{self._context.name} is cut off: {what}."})
         if self.attempt and self.attempt.busy and since > self._began and not self._breaks:
             self._breaks = [outcome.fault("node", self._context.name, time.monotonic(), what)]

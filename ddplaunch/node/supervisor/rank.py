@@ -6,13 +6,13 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
-from .. import processes
-from ..inside.sitecustomize import STACKS_SIGNAL
-from ..processes import Identity
-from .drain import Source
+from ..in_job.sitecustomize import STACKS_SIGNAL
+from ..system import processes
+from ..system.processes import Identity
+from .output_pump import Source
 
 if TYPE_CHECKING:
-    from ..runs import RankStatus
+    from ..runs.status import RankStatus
 
 # How long a rank that is exiting by itself is spared our SIGTERM, by what its hook said last. So
 # its own exit code stands, and exit handlers that save something have the whole grace.
@@ -110,7 +110,7 @@ class Rank:
             "pid": self.pid,
             "state": self.state,
             "code": self.code,
-            "silent": time.monotonic() - self.output.spoke,
+            "silent": time.monotonic() - self.output.last_output_at,
         }
 
     def _signal(self, targets: set[Identity], number: int) -> None:

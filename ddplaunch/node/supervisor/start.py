@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import os
-import resource
 import socket
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypedDict
 
-from .. import locks, processes
-from ..environment import job_environment
-from ..journal import Journal
-from ..layout import Layout
-from ..listening import listen_everywhere
-from ..plan import Job, NodePlan
-from ..relay import keys, lifeline
-from ..session import Refusal, Session
+from ..core.plan import Job, NodePlan
+from ..relay import keys, supervisor_channel
+from ..rpc.session import Refusal, Session
+from ..shell.environment import job_environment
+from ..state import locks
+from ..state.journal import Journal
+from ..state.layout import Layout
+from ..system import processes
+from ..system.sockets import listen_everywhere
 from . import guard
 from .context import Context, reserve_port
 
 if TYPE_CHECKING:  # Naming them is what brings their sources to the node.
-    from ..inside import shim, sitecustomize, warm  # noqa: F401
+    from ..in_job import fork_server, shim, sitecustomize  # noqa: F401
 
-PROGRAMS = {"shim": "shim.py", "sitecustomize": "sitecustomize.py", "warm": "ddplaunch_warm.py"}
+PROGRAMS = {
+    "shim": "shim.py",
+    "sitecustomize": "sitecustomize.py",
+    "fork_server": "ddplaunch_warm.py",
+}
 
 
 class Ports(TypedDict):
@@ -31,7 +34,7 @@ class Ports(TypedDict):
 
 
 def reserve(session: Session) -> Ports:
-    relayed = lifeline.NAME in session.sockets
+    relayed = supervisor_channel.NAME in session.sockets
     link = socket.create_server(("127.0.0.1", 0), backlog=4096) if relayed else listen_everywhere()
     rendezvous = reserve_port()
     session.sockets.update(link=link, rendezvous=rendezvous)
@@ -59,7 +62,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
     detached, tell = os.pipe()
     if os.fork() == 0:
         try:
-            detach()
+            processes.detach()
             _sign_in(layout)
             os.close(detached)
             os.close(tell)
@@ -80,26 +83,11 @@ def _lay_out(session: Session, layout: Layout, job: Job) -> None:
         os.mkdir(folder, 0o700)
     for name, filename in PROGRAMS.items():
         with open(os.path.join(layout.scratch, filename), "w") as file:
-            file.write(session.sources[f"ddplaunch.node.inside.{name}"])
+            file.write(session.sources[f"ddplaunch.node.in_job.{name}"])
     journal = Journal(layout.journal)
     peers = [peer["name"] for peer in job["peers"]]
     journal.write({"entry": job["entry"], "peers": peers, "attempt": 0})
     journal.close()
-
-
-def detach() -> None:
-    os.setsid()
-    os.chdir("/")
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1, 2):
-        os.dup2(nothing, stream)
-    os.close(nothing)
-    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
-        hard = resource.getrlimit(limit)[1]
-        # Some programs close every possible descriptor, and containers may allow a billion.
-        soft = min(hard, 1 << 20) if limit == resource.RLIMIT_NOFILE else hard
-        with suppress(ValueError, OSError):
-            resource.setrlimit(limit, (soft, hard))
 
 
 def _sign_in(layout: Layout) -> None:

@@ -1,0 +1,104 @@
+"""The verdict as the user gets it: the head's account, with the known cause and its fix. Pure."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ddplaunch.node.core import outcome
+
+if TYPE_CHECKING:
+    from ddplaunch.diagnosis.stacks import StackGroup
+
+LAST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an attempt ended."""
+
+    attempt: int  # From 0, as in TORCHELASTIC_RESTART_COUNT.
+    summary: str
+    node: str
+    rank: int | None  # None for a fault of a node, or a hang.
+    exit_code: int | None  # Negative for a signal.
+    last_lines: tuple[str, ...]
+    evidence: tuple[str, ...]
+    cause: str | None  # None if the failure is not a known one.
+    fix: str | None
+    followed: tuple[int, ...]
+    also_failed: tuple[int, ...]
+    stopped: tuple[int, ...]
+    finished: tuple[int, ...]
+    stacks: tuple[StackGroup, ...]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str
+    state: str  # succeeded, failed, stopped or lost
+    exit_code: int
+    attempts: int
+    seconds: float
+    nodes: int
+    ranks: int
+    failure: Failure | None
+    note: str
+    unconfirmed: tuple[str, ...]  # Nodes that never said that their ranks had ended.
+
+
+def interpret(run: str, verdict: outcome.Verdict) -> Verdict:
+    return Verdict(
+        run,
+        verdict["state"],
+        outcome.EXIT_CODES[verdict["state"]],
+        verdict["attempts"],
+        verdict["seconds"],
+        verdict["nodes"],
+        verdict["ranks"],
+        diagnose(verdict["failure"]) if verdict["failure"] else None,
+        verdict["note"],
+        tuple(verdict["unconfirmed"]),
+    )
+
+
+def diagnose(failure: outcome.Failure) -> Failure:
+    from ddplaunch.diagnosis.explain import explain  # A success can do without the table.
+    from ddplaunch.diagnosis.stacks import RankStack, fold_stacks
+
+    end = failure["culprit"]
+    code = end["code"] or 0
+    unprovoked = code < 0 and -code not in end["signals"] and not end["message"]
+    signal = [outcome.ended_by(code)] if unprovoked else []
+    text = "\n".join(
+        [end["tail"], end["message"] if end["rank"] is not None else "", *signal, *end["evidence"]]
+    )
+    found = explain(io.BytesIO(text.encode(errors="replace"))).cause
+    if found and found.echo and not failure["is_echo"]:  # The head saw all the ranks.
+        found = None
+    lines = [line.rpartition("\r")[2] for line in end["tail"].replace("\r\n", "\n").split("\n")]
+    return Failure(
+        failure["attempt"],
+        outcome.describe(end),
+        end["node"],
+        end["rank"],
+        end["code"],
+        tuple(line for line in lines if line.strip())[-LAST_LINES:],
+        tuple(end["evidence"]),
+        found.cause if found else None,
+        found.fix if found else _FIXES.get(end["kind"]),
+        tuple(failure["followed"]),
+        tuple(failure["also_failed"]),
+        tuple(failure["stopped"]),
+        tuple(failure["finished"]),
+        fold_stacks([RankStack(**stack) for stack in failure["stacks"]]),
+    )
+
+
+_FIXES = {
+    "lost": "Check that node. `restarts` with `spares` or `min_nodes` carries a run over the loss "
+    "of any node but the head.",
+    "hang": "Start with the first stack: the other ranks usually wait for it. If the job is only "
+    "quiet, raise `hang_timeout`.",
+}

@@ -1,0 +1,90 @@
+"""What `exec`, `sync` and `pull` show."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ddplaunch.display.style import BOLD, clean, count, paint, size
+from ddplaunch.errors import Problem
+from ddplaunch.events import Event, Listener, Output
+from ddplaunch.spec.names import fold
+
+if TYPE_CHECKING:
+    from ddplaunch.workdir.execute import Result
+    from ddplaunch.workdir.pull import PullReport
+    from ddplaunch.workdir.sync.push import SyncReport
+
+MOST_IN_JSON = 16 << 20
+
+
+class HeldOutput:
+    """A listener that keeps what `exec` streams, so that its JSON has one shape however slow."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._output: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._truncated: set[str] = set()
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Output):
+            self._listener(event)
+            return
+        output = self._output[event.node]
+        output += event.data
+        if len(output) > MOST_IN_JSON:
+            del output[:-MOST_IN_JSON]
+            self._truncated.add(event.node)
+
+    def exec_data(self, results: Sequence[Result]) -> list[dict[str, object]]:
+        return [
+            {
+                **vars(r),
+                "output": (self._output[r.node] + r.output).decode(errors="replace"),
+                "truncated": r.node in self._truncated,
+            }
+            for r in results
+        ]
+
+
+def exec_text(results: Sequence[Result]) -> str:
+    return _folded(
+        (r.node, r.output.decode(errors="replace").rstrip("\n")) for r in results if r.output
+    )
+
+
+def exec_failures(results: Sequence[Result]) -> list[Problem]:
+    return [Problem(r.node, f"Exit code {r.exit_code}.") for r in results if r.exit_code]
+
+
+def sync_text(report: SyncReport) -> str:
+    def outcome(files: int, amount: int, removed: int, shares: str | None) -> str:
+        if shares:
+            return f"shares its workdir with {shares}"
+        parts = [f"{count(files, 'file')} written ({size(amount)})"] * bool(files)
+        return ", ".join(parts + [f"{removed} removed"] * bool(removed)) or "up to date"
+
+    return _folded((n.node, outcome(n.files, n.bytes, n.removed, n.shares)) for n in report.nodes)
+
+
+def pull_text(report: PullReport) -> str:
+    nodes = (
+        (
+            n.node,
+            f"{count(n.files, 'file')} ({size(n.bytes)})"
+            + f", {n.skipped} already here" * bool(n.skipped),
+        )
+        for n in report.nodes
+    )
+    return f"{_folded(nodes)}\nSaved in {clean(str(report.destination))}"
+
+
+def _folded(texts: Iterable[tuple[str, str]]) -> str:
+    nodes: defaultdict[str, list[str]] = defaultdict(list)
+    for node, text in texts:
+        nodes[clean(text)].append(node)
+    return "\n".join(
+        paint(fold(names) + ":", BOLD) + ("\n" if "\n" in text else " ") + text
+        for text, names in nodes.items()
+    )

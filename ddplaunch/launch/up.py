@@ -1,0 +1,243 @@
+"""`up`, `check` and `rerun`: from a spec to a run."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ddplaunch.diagnosis.table import echo_patterns
+from ddplaunch.errors import ClusterError, Error, Problem, SpecError
+from ddplaunch.events import Listener, Notice, Step, ignore
+from ddplaunch.launch import claim, tunnels, warm
+from ddplaunch.launch.bandwidth import Bandwidth, measure
+from ddplaunch.launch.plan import Plan, make_plan
+from ddplaunch.launch.replace import take_over
+from ddplaunch.node.facts import code
+from ddplaunch.node.rpc.session import redact
+from ddplaunch.node.supervisor import start
+from ddplaunch.preflight import checks
+from ddplaunch.preflight.survey import Facts, Survey, survey
+from ddplaunch.remote.agent import Agent
+from ddplaunch.remote.cluster import Ask, Cluster, each
+from ddplaunch.run.attach import NoRun
+from ddplaunch.run.handle import Run
+from ddplaunch.run.record import drift
+from ddplaunch.run.record.folder import Record, find_record, new_run_id
+from ddplaunch.spec import variables
+from ddplaunch.spec.command import entry
+from ddplaunch.spec.resolved import Spec
+from ddplaunch.workdir.setup import run_setup
+from ddplaunch.workdir.sync.push import push
+from ddplaunch.workdir.sync.scan import Scan
+
+
+@dataclass(frozen=True)
+class Options:
+    replace: bool = False  # Stop this spec's run first, if it has one.
+    setup: bool = True
+    overwrite: bool = False  # Let `sync` replace files that were edited on a node.
+    skip_checks: Collection[str] = ()
+    allow_changed_code: bool = False  # For `rerun`.
+    confirm: Callable[[str], bool] | None = None  # Asked before a large upload or changed code.
+
+
+@dataclass(frozen=True)
+class Checked:
+    plan: Plan
+    survey: Survey
+    problems: tuple[Problem, ...]
+    bandwidth: Bandwidth | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(problem.warning for problem in self.problems)
+
+
+def up(
+    spec: Spec,
+    options: Options = Options(),
+    *,
+    listener: Listener = ignore,
+    ask: Ask | None = None,
+) -> Run:
+    """Start the job on every node, and return as soon as it no longer depends on us."""
+    return _launch(spec, options, Cluster(listener, ask), None)
+
+
+def rerun(
+    spec: Spec,
+    run: str | None = None,
+    options: Options = Options(),
+    *,
+    listener: Listener = ignore,
+    ask: Ask | None = None,
+) -> Run:
+    """Launch what a record holds, after saying what has changed since."""
+    record = find_record(spec, run)
+    if not record or "facts" not in record.manifest:
+        what = f"There is no record here of the launch of {f'run {run}' if run else spec.name}."
+        raise NoRun(Problem("", what, "Use `rerun` on the machine that launched it, or `up`."))
+    listener(Notice(f"Running {record.id} again."))
+    return _launch(record.spec, options, Cluster(listener, ask), record)
+
+
+def check(
+    spec: Spec,
+    skip_checks: Collection[str] = (),
+    *,
+    bandwidth: bool = False,
+    listener: Listener = ignore,
+    ask: Ask | None = None,
+) -> Checked:
+    """What `up` would find, and the plan that it would follow. Changes nothing on a node.
+
+    With `bandwidth`, a cluster that passes also runs an all-reduce.
+    """
+    _validate(skip_checks)
+    prepared = not _prepares(spec, setup=True)
+    if spec.sync and not os.path.isdir(spec.sync.source):
+        raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
+    with Cluster(listener, ask) as cluster:
+        agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
+        held = claim.holders(spec, agents, prepared)
+        found = _inspect(cluster, spec, agents, prepared, skip_checks)
+        plan = _plan(cluster, spec, agents, "RUN", found)
+        checked = Checked(plan, found, (*held, *found.problems))
+        if not (bandwidth and checked.passed):
+            return checked
+        for agent in agents:
+            cluster.dismiss(agent)
+        options = Options(skip_checks=skip_checks)
+        launch = partial(_launch, options=options, cluster=cluster, before=None)
+        measured, problems = measure(spec, found, cluster, launch)
+    return Checked(plan, found, (*checked.problems, *problems), measured)
+
+
+def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | None) -> Run:
+    if not spec.run:
+        raise SpecError(Problem("", "The spec has no `run`.", "Add one, such as `run: train.py`."))
+    _validate(options.skip_checks)
+    listener, run = cluster.listener, new_run_id()
+    passed = variables.secrets(spec, os.environ)
+    if passed:
+        listener(Notice(f"Forwarding {', '.join(passed)}."))
+    with ExitStack() as undo:
+        undo.enter_context(cluster)
+        scan = spec.sync and Scan(spec.sync)
+        agents = cluster.agents(spec.machines, passed)
+        if before:
+            change = drift.code_drift(before.manifest["code"], _code(cluster, spec))
+            _allow(change, options, listener)
+        prepared = not _prepares(spec, options.setup)
+        if options.replace:
+            take_over(cluster, spec, agents, prepared, options.skip_checks)
+        claim.claim(spec, agents, run, prepared)
+        if scan:
+            push(scan, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
+        if options.setup:
+            run_setup(agents, listener)
+        if not prepared:  # `activate` could not run before, and may choose other GPUs.
+            claim.claim(spec, agents, run, prepared=True)
+        with ThreadPoolExecutor(1) as aside:
+            source = aside.submit(_code, cluster, spec)
+            found = _inspect(cluster, spec, agents, True, options.skip_checks)
+        if not all(problem.warning for problem in found.problems):
+            raise ClusterError(*found.problems)
+        facts = {node.name: f for node, f in zip(spec.machines, found.facts, strict=True)}
+        changes = drift.node_drift(before.manifest["facts"], facts) if before else ()
+        for warning in (*found.problems, *changes):
+            listener(warning)
+        if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
+            tunnels.open_all(spec, run, agents, found, listener)
+        plan = _plan(cluster, spec, agents, run, found)
+        record = _record(plan, facts, source.result(), passed)
+        started = Run(cluster, record, {agent.node.name: agent for agent in agents})
+        _start(started, plan, agents, listener)
+        undo.pop_all()
+    return started
+
+
+def _inspect(
+    cluster: Cluster, spec: Spec, agents: Sequence[Agent], prepared: bool, skip: Collection[str]
+) -> Survey:
+    for agent in agents:
+        cluster.listener(Step(agent.node.name, "checking"))
+    found = survey(spec, agents, prepared=prepared, skip=skip)
+    return replace(
+        found, problems=(*tunnels.inspect(spec, agents, found, prepared), *found.problems)
+    )
+
+
+def _plan(cluster: Cluster, spec: Spec, agents: Sequence[Agent], run: str, found: Survey) -> Plan:
+    ports = each(lambda agent: agent.call(start.reserve), agents)
+    plan = make_plan(spec, run, found, ports, echo_patterns())
+    preludes = warm.read_preludes(spec, agents, found)
+    if preludes and (obstacle := warm.obstacle(plan, preludes)):
+        cluster.listener(Notice(f"Starting cold: {obstacle}."))
+    elif preludes:
+        plan = warm.warmed(plan, preludes)
+    return plan
+
+
+def _start(run: Run, plan: Plan, agents: Sequence[Agent], listener: Listener) -> None:
+    secret = secrets.token_hex(32)
+
+    def start_node(index: int) -> None:
+        listener(Step(agents[index].node.name, "starting torchrun"))
+        agents[index].call(start.start, plan.job, plan.nodes[index], secret)
+
+    try:
+        # On a thread that is waited for: after Ctrl-C, no node may start behind our `stop`.
+        with ThreadPoolExecutor(1) as steady:
+            steady.submit(each, start_node, range(len(agents))).result()
+    except BaseException:
+        with suppress(Error):
+            run.stop(kill=True)
+        raise
+
+
+def _record(
+    plan: Plan, facts: dict[str, Facts], source: code.Code, passed: dict[str, str]
+) -> Record:
+    keys = {node.name: p["key"] for node, p in zip(plan.spec.machines, plan.nodes, strict=True)}
+    return Record.create(
+        plan.spec,
+        plan.job["run"],
+        keys,
+        redact(source["diff"], passed),
+        code={"commit": source["commit"], "files": source["files"]},
+        commands=plan.commands,
+        forwarded=list(passed),
+        facts=facts,
+    )
+
+
+def _code(cluster: Cluster, spec: Spec) -> code.Code:
+    if spec.sync:
+        return code.describe(spec.sync.source, entry(spec.run))
+    return cluster.visit(spec.nodes[0], lambda agent: agent.call(code.in_workdir, entry(spec.run)))
+
+
+def _allow(change: str | None, options: Options, listener: Listener) -> None:
+    if not change:
+        listener(Notice("The code is as it was recorded."))
+    elif options.allow_changed_code:
+        listener(Problem("", change, warning=True))
+    elif not (options.confirm and options.confirm(f"{change} Run it all the same?")):
+        fix = "Restore the recorded commit and code.diff, or go on with `--allow-changed-code`."
+        raise ClusterError(Problem("", change, fix))
+
+
+def _prepares(spec: Spec, setup: bool) -> bool:
+    return bool(spec.sync or (setup and any(node.setup for node in spec.machines)))
+
+
+def _validate(skip_checks: Collection[str]) -> None:
+    if unknown := [name for name in skip_checks if name not in checks.NAMES]:
+        fix = f"The checks are: {', '.join(checks.NAMES)}."
+        raise SpecError(Problem("--skip-check", f"There is no check named {unknown[0]}.", fix))

@@ -1,0 +1,1 @@
+"""A run's plan and decisions. Nothing here reads a clock, a socket or a file."""

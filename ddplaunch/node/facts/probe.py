@@ -1,0 +1,248 @@
+"""Finding out which paths between nodes work, by trying them.
+
+A listener tells whoever connects its token, in a packet of its own, then sends packets of the
+largest size. The token proves who answered. A dialler never sends a byte, so an sshd's banner can
+be tried in the same way, and a stranger who answers is told nothing.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Sequence, Tuple, TypedDict
+
+from ..rpc.session import Refusal, Session
+from ..shell.environment import job_environment
+from ..system.sockets import listen_everywhere
+from .interfaces import Address, addresses
+from .reading import read
+
+PADDING = 20_000  # Fills two jumbo frames.
+SSH_BANNER = "SSH-"
+# How long the other ways to a peer get once one has answered: better ways, and worse ones.
+_GRACE = 0.15
+_LINGER = 0.02
+_RESOLVING = 1.0
+# What ddplaunch works out for a job, unless `env` or `pass_env` gives it.
+_WORKED_OUT = (
+    *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_IB_DISABLE"),
+    *("NCCL_NET", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
+)
+
+OK = "ok"
+SMALL = "small"  # The token came, and the large packets did not.
+REFUSED = "refused"
+SILENT = "silent"
+NO_ROUTE = "no route"
+STRANGER = "stranger"
+UNKNOWN_NAME = "unknown name"
+
+Target = Tuple[str, int, str]  # A host, a port, and the token or banner that should answer.
+
+
+class Presence(TypedDict):
+    """A node on the network."""
+
+    namespace: str
+    addresses: list[Address]
+    interfaces: list[str]  # Also those that are down or have no address.
+    ssh_port: int | None  # Where sshd listens, which behind NAT is not where the launcher dialled.
+    port: int
+    token: str
+    port_error: str | None  # Why the rendezvous port cannot be had: "EADDRINUSE" or "EACCES".
+    given: dict[str, str]  # Values that may be secrets: they steer, and are never shown or kept.
+
+
+class _Listener(threading.Thread):
+    def __init__(self, port: int, token: str) -> None:
+        super().__init__(daemon=True)
+        self._server = listen_everywhere(port)
+        self.port: int = self._server.getsockname()[1]
+        self.token = token
+        self._closing = False
+        self.start()
+
+    def run(self) -> None:
+        while not self._closing:
+            with suppress(OSError), self._server.accept()[0] as caller:
+                caller.setblocking(False)
+                caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                caller.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * PADDING)
+                caller.send(self.token.encode())
+                caller.send(bytes(PADDING))
+
+    def close(self) -> None:
+        self._closing = True
+        with suppress(OSError):
+            self._server.shutdown(socket.SHUT_RDWR)  # Wakes `accept`.
+        self.join(1)
+        self._server.close()
+
+
+_listeners: list[_Listener] = []
+
+
+def listen(session: Session, rendezvous_port: int | None) -> Presence:
+    """Answer on a random port, and on the rendezvous port, until `finish`."""
+    listener = _Listener(0, os.urandom(16).hex())
+    _listeners.append(listener)
+    ssh_port = os.environ.get("SSH_CONNECTION", "").rpartition(" ")[2]
+    boot = read("/proc/sys/kernel/random/boot_id")
+    return {
+        "namespace": f"{boot} {os.stat('/proc/self/ns/net').st_ino}",
+        "addresses": addresses(),
+        "interfaces": [name for _, name in socket.if_nameindex()],
+        "ssh_port": int(ssh_port) if ssh_port.isdigit() else None,
+        "port": listener.port,
+        "token": listener.token,
+        "port_error": also_listen(session, rendezvous_port) if rendezvous_port else None,
+        "given": _given(session),
+    }
+
+
+def _given(session: Session) -> dict[str, str]:
+    written = {**session.settings["secrets"], **session.settings["env"]}
+    given = {name: written[name] for name in _WORKED_OUT if name in written}
+    if not any("$" in text for text in given.values()):
+        return given
+    try:
+        variables = job_environment(session).variables
+    except Refusal:  # A check reports it.
+        return {name: "" if "$" in text else text for name, text in given.items()}
+    return {name: variables[name] for name in given}
+
+
+def also_listen(session: Session, port: int) -> str | None:
+    try:
+        _listeners.append(_Listener(port, _listeners[0].token))
+    except OSError as error:
+        return errno.errorcode[error.errno or 0]
+    return None
+
+
+def finish(session: Session) -> float:
+    """Leave no socket or thread behind. Returns the time, from a call too quick to blur it."""
+    while _listeners:
+        _listeners.pop().close()
+    return time.time()
+
+
+class _Attempt:
+    """One connection. `outcome` is what it comes to if it gets no further."""
+
+    def __init__(self, ip: str | None, port: int, greeting: str) -> None:
+        self.outcome = SILENT
+        self.socket: socket.socket | None = None
+        self._greeting = greeting.encode()
+        self._size = len(greeting) + (0 if greeting == SSH_BANNER else PADDING)
+        self._heard = b""
+        if not ip:
+            self.end(UNKNOWN_NAME)
+            return
+        try:
+            self.socket = socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET)
+            self.socket.setblocking(False)
+            with suppress(BlockingIOError):
+                self.socket.connect((ip, port))
+        except OSError as error:
+            self._fail(error)
+
+    def hear(self) -> None:
+        assert self.socket
+        try:
+            data = self.socket.recv(1 << 16)
+        except OSError as error:
+            self._fail(error)
+            return
+        self._heard += data
+        if not data or not self._greeting.startswith(self._heard[: len(self._greeting)]):
+            self.end(STRANGER)
+        elif len(self._heard) >= self._size:
+            self.end(OK)
+        else:
+            self.outcome = SMALL
+
+    def underway(self) -> bool:
+        """Whether the peer's kernel has accepted, so that only a busy listener is missing."""
+        with suppress(OSError):
+            return bool(self.socket and self.socket.getpeername()) and not self._heard
+        return False
+
+    def end(self, outcome: str) -> None:
+        self.outcome = outcome
+        if self.socket:
+            self.socket.close()
+            self.socket = None
+
+    def _fail(self, error: OSError) -> None:
+        self.end(REFUSED if isinstance(error, ConnectionError) else NO_ROUTE)
+
+
+def dial(
+    session: Session, peers: Sequence[Sequence[Target]], timeout: float, hasty: bool
+) -> list[list[str]]:
+    """Try every way to every peer at once. A peer's ways come best first.
+
+    In haste, the other ways to a peer are given up soon after one has answered.
+    """
+    ips = _resolve({host for ways in peers for host, _, _ in ways})
+    attempts = [
+        [_Attempt(ips.get(host), port, greeting) for host, port, greeting in ways] for ways in peers
+    ]
+    start = answered = time.monotonic()
+    everything = [attempt for ways in attempts for attempt in ways]
+    while True:
+        patience = max((_patience(ways) for ways in attempts), default=0)
+        deadline = min(start + timeout, answered + patience if hasty else float("inf"))
+        waiting = {attempt.socket.fileno(): attempt for attempt in everything if attempt.socket}
+        poll = select.poll()
+        for descriptor in waiting:
+            poll.register(descriptor, select.POLLIN)
+        ready = poll.poll(max(deadline - time.monotonic(), 0) * 1000) if waiting else []
+        if not ready:
+            break
+        for descriptor, _ in ready:
+            waiting[descriptor].hear()
+        answered = time.monotonic()
+    for attempt in everything:
+        attempt.end(attempt.outcome)
+    return [[attempt.outcome for attempt in ways] for ways in attempts]
+
+
+def _patience(ways: list[_Attempt]) -> float:
+    """How long after the last answer this peer is worth waiting for."""
+    outcomes = [attempt.outcome for attempt in ways]
+    if OK not in outcomes:
+        return float("inf") if any(attempt.socket for attempt in ways) else 0
+    better = [attempt for attempt in ways[: outcomes.index(OK)] if attempt.socket]
+    if any(attempt.underway() for attempt in better):
+        return 4 * _GRACE
+    return _GRACE if better else _LINGER
+
+
+def is_loopback(ip: str) -> bool:
+    return ip == "::1" or ip.startswith("127.")
+
+
+def _resolve(hosts: set[str]) -> dict[str, str]:
+    """The resolver has no timeout of its own. A name for loopback leads to no other node."""
+    ips = {host: host for host in hosts if ":" in host or host.replace(".", "").isdigit()}
+
+    def look_up(name: str) -> None:
+        with suppress(OSError, UnicodeError):
+            ip = str(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)[0][4][0])
+            if not is_loopback(ip):
+                ips[name] = ip
+
+    deadline = time.monotonic() + _RESOLVING
+    threads = [threading.Thread(target=look_up, args=[n], daemon=True) for n in hosts - set(ips)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return dict(ips)

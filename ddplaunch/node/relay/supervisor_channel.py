@@ -1,0 +1,58 @@
+"""The socket between a relay and the run that it serves. The relay ends when that is closed."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Callable
+
+from ..rpc.protocol import Decoder, encode
+from ..rpc.session import Session
+from ..state.layout import Layout
+from ..system import processes
+from . import handoff_socket, keys
+
+NAME = "relay"  # In `Session.sockets`.
+PATIENCE = 3.0
+FOR_GOOD = float("inf")
+
+
+def watch(session: Session, link_ports: list[int], fail: Callable[[str, float], None]) -> None:
+    """In the supervisor. `fail` gets each fault, and the start of the last thing that it harmed.
+
+    That is `FOR_GOOD` when the relay has ended, and so no report can reach the head.
+    """
+    import asyncio
+
+    if not (line := session.sockets.get(NAME)):
+        return
+    loop, decoder = asyncio.get_running_loop(), Decoder()
+
+    def hear() -> None:
+        try:
+            data = line.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        if not data:
+            loop.remove_reader(line)
+            fail(f"the relay on {session.settings['name']} has ended", FOR_GOOD)
+        for message, _ in decoder.feed(data):
+            if "fault" in message:
+                fail(message["fault"], message["since"])
+
+    loop.add_reader(line, hear)
+    try:
+        line.sendall(encode({"do": "serve", "with": [os.getppid(), link_ports]}))
+    except ConnectionError:
+        hear()
+
+
+def await_relay_exit(where: Layout) -> None:
+    """Once the lifeline is closed: return when the relay has gone, with its ports and its key."""
+    pid = handoff_socket.keeper(where)
+    if relay := pid and processes.identify(pid):
+        deadline = time.monotonic() + PATIENCE
+        while processes.alive(relay) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        processes.kill(lambda: [relay] if processes.alive(relay) else [])
+    keys.revoke(where.key)

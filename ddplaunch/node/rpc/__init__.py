@@ -1,0 +1,1 @@
+"""How the launcher's calls arrive and are answered."""

@@ -1,0 +1,1 @@
+"""The launcher's calls about a run that has started."""

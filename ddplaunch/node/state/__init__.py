@@ -1,0 +1,1 @@
+"""What a run keeps on a node: its folder, journal, output and locks."""

@@ -1,0 +1,1 @@
+"""What Linux offers: processes, sockets, and waiting."""

@@ -1,0 +1,143 @@
+"""Finding, following and ending processes, never by a bare pid that may have been reused."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import Callable, Collection, Iterator, NamedTuple
+
+PR_SET_PDEATHSIG = 1
+PR_SET_NAME = 15
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class Identity(NamedTuple):
+    pid: int
+    started: int  # In clock ticks since boot.
+
+
+class Process(NamedTuple):
+    identity: Identity
+    parent: int
+    session: int
+    state: str
+
+
+def prctl(option: int, value: int | bytes) -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def look_up(pid: int) -> Process | None:
+    """The process, unless it has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    # A leader that has ended shows as a zombie while its other threads still run.
+    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    return Process(
+        Identity(pid, int(fields[19])), int(fields[1]), int(fields[3]), fields[0].decode()
+    )
+
+
+def everyone() -> list[Process]:
+    found = (look_up(int(entry)) for entry in os.listdir("/proc") if entry.isdigit())
+    return [process for process in found if process]
+
+
+def descendants(root: int, spare: Collection[int] = ()) -> list[Identity]:
+    """Everything below `root`, except the trees of the pids in `spare`."""
+    children: dict[int, list[Identity]] = {}
+    for process in everyone():
+        if process.identity.pid not in spare:
+            children.setdefault(process.parent, []).append(process.identity)
+    found = children.pop(root, [])
+    for identity in found:
+        found.extend(children.pop(identity.pid, []))
+    return found
+
+
+def alive(identity: Identity) -> bool:
+    process = look_up(identity.pid)
+    return process is not None and process.identity == identity
+
+
+def send(identities: Collection[Identity], number: int) -> None:
+    for identity in identities:
+        if alive(identity):
+            with suppress(OSError):
+                os.kill(identity.pid, number)
+
+
+def kill(find: Callable[[], list[Identity]], timeout: float = 10) -> list[Identity]:
+    """Kill until `find` finds nothing, since a victim may fork. Returns what would not die."""
+    deadline = time.monotonic() + timeout
+    while (victims := find()) and time.monotonic() < deadline:
+        send(victims, signal.SIGKILL)
+        time.sleep(0.01)
+    return victims
+
+
+def output(process: subprocess.Popen[bytes], timeout: float | None = None) -> Iterator[bytes]:
+    """The stdout of a session leader until it exits, even if a daemon keeps the pipe open.
+
+    Raises TimeoutError. A process that is abandoned half way is killed with its group.
+    """
+    assert process.stdout
+    deadline = time.monotonic() + (timeout or float("inf"))
+    try:
+        while time.monotonic() < deadline:
+            if process.poll() is not None:
+                if select.select([process.stdout], [], [], 0)[0]:
+                    yield os.read(process.stdout.fileno(), 1 << 20)
+                return
+            if select.select([process.stdout], [], [], 0.05)[0]:
+                if data := os.read(process.stdout.fileno(), 1 << 16):
+                    yield data
+                else:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.05)
+        raise TimeoutError
+    finally:
+        if process.poll() is None:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        process.stdout.close()
+
+
+def boot() -> str:
+    """Identities mean something only within one boot and one PID namespace."""
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+
+
+def identify(pid: int) -> Identity | None:
+    process = look_up(pid)
+    return process.identity if process else None
+
+
+def detach() -> None:
+    """Leave the SSH session, and raise the limits that a job runs into."""
+    import resource
+
+    os.setsid()
+    os.chdir("/")
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nothing, stream)
+    os.close(nothing)
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
+        hard = resource.getrlimit(limit)[1]
+        # Some programs close every possible descriptor, and containers may allow a billion.
+        soft = min(hard, 1 << 20) if limit == resource.RLIMIT_NOFILE else hard
+        with suppress(ValueError, OSError):
+            resource.setrlimit(limit, (soft, hard))

@@ -1,0 +1,1 @@
+"""What is found out about the nodes before a launch, and the checks that judge it."""

@@ -1,0 +1,85 @@
+"""What the checks judge."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ddplaunch.errors import Problem
+from ddplaunch.node.facts.gather import Facts
+from ddplaunch.node.facts.interfaces import Address
+from ddplaunch.preflight.devices import Share
+from ddplaunch.preflight.network import Network, Outcomes
+from ddplaunch.spec.resolved import Node, Spec
+
+Findings = Iterator[Problem]
+
+
+@dataclass(frozen=True)
+class Inspected:
+    node: Node
+    facts: Facts
+    share: Share
+    given: dict[str, str]  # By `env` or `pass_env`, of the variables that ddplaunch works out.
+    clock: tuple[float, float] = (0, 0)  # The least and most that it is ahead of the launcher's.
+
+    def problem(self, what: str, fix: str, warning: bool = False) -> Problem:
+        return Problem(self.node.name, what, fix, warning=warning)
+
+    def left_to_us(self, variables: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in variables.items() if name not in self.given}
+
+
+@dataclass(frozen=True)
+class Trial:
+    network: Network
+    outcomes: Outcomes
+
+    @cached_property
+    def chosen(self) -> list[Address | None]:
+        return self.network.choose(self.outcomes)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    spec: Spec
+    nodes: tuple[Inspected, ...]
+    trial: Trial
+    prepared: bool = True  # Whether `sync` and `setup` have run.
+
+    @cached_property
+    def settled(self) -> list[Inspected]:
+        """The nodes whose python and packages are those that the job will get."""
+        working = (one for one in self.nodes if not one.facts["refusal"])
+        return [one for one in working if self.prepared or not _may_change(one)]
+
+
+def odd_ones(
+    nodes: Sequence[Inspected], trait: Callable[[Inspected], object]
+) -> Iterator[tuple[Inspected, Inspected]]:
+    """Each node that differs from the most, with the first of those. An unknown never differs."""
+    known = [one for one in nodes if trait(one) is not None]
+    counts = Counter(map(trait, known))
+    if counts:
+        usual = max(known, key=lambda one: counts[trait(one)])
+        yield from ((one, usual) for one in known if trait(one) != trait(usual))
+
+
+def origin(node: Node, variable: str) -> str:
+    return f"`env.{variable}`" if variable in node.env else f"{variable} from `pass_env`"
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20)):
+        if count >= scale:
+            return f"{round(count / scale, 1):g} {unit}"
+    return f"{count >> 10} KiB"
+
+
+def _may_change(one: Inspected) -> bool:
+    """`setup` may change anything. `sync` may bring an environment that the spec points to."""
+    node = one.node
+    points = node.activate or node.python or node.env.keys() & {"PATH", "PYTHONPATH"}
+    return bool(node.setup or (points and not one.facts["torch"]))

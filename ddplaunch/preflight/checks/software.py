@@ -1,0 +1,98 @@
+"""Each node has what the job runs, and the same of it."""
+
+from __future__ import annotations
+
+import shlex
+
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, odd_ones
+from ddplaunch.preflight.releases import torch_release
+from ddplaunch.spec.command import entry
+
+OLDEST_TORCH = (1, 8)
+
+
+def release(one: Inspected) -> tuple[int, ...] | None:
+    return torch_release(one.facts["torch"])
+
+
+def activate(evidence: Evidence) -> Findings:
+    for one in evidence.nodes:
+        if evidence.prepared and (refusal := one.facts["refusal"]):
+            yield one.problem(refusal[0], refusal[1])
+
+
+def workdir(evidence: Evidence) -> Findings:
+    for one in evidence.nodes:
+        if one.facts["disk"]["exists"]:
+            continue
+        if not one.facts["disk"]["writable"] and not evidence.prepared:
+            what = f"The workdir {one.facts['workdir']} does not exist, and cannot be created."
+            yield one.problem(what, "Set `workdir` to a folder that you may write to.")
+        elif evidence.prepared:
+            what = f"The workdir {one.facts['workdir']} does not exist, or cannot be entered."
+            yield one.problem(what, "Correct `workdir`, or add `sync: .` to copy your code there.")
+
+
+def python(evidence: Evidence) -> Findings:
+    fix = "Set `activate` to the command that you type after logging in, or `python` to its path."
+    for one in evidence.settled:
+        if not one.facts["python"]:
+            yield one.problem(f"There is no `{one.node.python or 'python'}`.", fix)
+        elif error := one.facts["python_error"]:
+            yield one.problem(f"{one.facts['python']} cannot run the job: {error}", fix)
+
+
+def torch(evidence: Evidence) -> Findings:
+    for one in evidence.settled:
+        if one.facts["python_version"] and not one.facts["torch"]:
+            yield one.problem(
+                f"torch is not installed for {one.facts['python']}.",
+                "Point `activate` or `python` to where it is, or install it in `setup`.",
+            )
+        elif (release(one) or OLDEST_TORCH) < OLDEST_TORCH:
+            yield one.problem(f"torch {one.facts['torch']} is too old.", "Install 1.8 or later.")
+
+
+def script(evidence: Evidence) -> Findings:
+    run = evidence.spec.run
+    if not run or not evidence.prepared:
+        return
+    for one in evidence.nodes:
+        # Without the job's python and PATH, only a script can be known to be missing.
+        sure = one.facts["python_version"] or run[0].endswith(".py")
+        if sure and one.facts["disk"]["exists"] and one.facts["entry"]["kind"] == "missing":
+            yield one.problem(
+                f"`{shlex.join(entry(run))}` is not found from {one.facts['workdir']}.",
+                "Correct `run` or `workdir`, or add `sync: .` to copy your code there.",
+            )
+
+
+def versions(evidence: Evidence) -> Findings:
+    fix = "Install the same on every node, or point `activate` to environments that match."
+    nodes = evidence.settled
+    on_gpus = [one for one in nodes if one.share.gpus]
+
+    def differs(label: str, mine: object, usual: Inspected, theirs: object) -> str:
+        return f"{label} is {mine} here, and {theirs} on {usual.node.name}."
+
+    for one, usual in odd_ones(nodes, lambda one: one.facts["torch"]):
+        what = differs("torch", one.facts["torch"], usual, usual.facts["torch"])
+        yield one.problem(what, fix, warning=release(one) == release(usual))
+    for one, usual in odd_ones(nodes, lambda one: one.facts["nccl"]):
+        what = differs("NCCL", one.facts["nccl"], usual, usual.facts["nccl"])
+        yield one.problem(what, fix, warning=not on_gpus)
+    for one, usual in odd_ones(nodes, lambda one: one.facts["cuda"]):
+        what = differs("torch's CUDA", one.facts["cuda"], usual, usual.facts["cuda"])
+        yield one.problem(what, fix, warning=True)
+
+
+def script_differs(evidence: Evidence) -> Findings:
+    if not evidence.prepared:
+        return
+    scripts = [one for one in evidence.nodes if one.facts["entry"]["path"]]
+    for one, usual in odd_ones(scripts, lambda one: one.facts["entry"]["sha256"]):
+        yield one.problem(
+            f"{one.facts['entry']['path']} differs from the one on {usual.node.name}.",
+            "Add `sync: .` to run the same code everywhere.",
+            warning=True,
+        )

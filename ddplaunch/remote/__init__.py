@@ -1,0 +1,1 @@
+"""Reaching nodes, and calling the functions of `node/` on them."""

@@ -1,0 +1,137 @@
+"""The launcher's end of a visit to a node: it calls the functions of `node/` over there."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+from ddplaunch.errors import ClusterError, Problem
+from ddplaunch.node.rpc.protocol import Decoder, Frame, encode
+from ddplaunch.node.rpc.session import Session, Settings
+from ddplaunch.remote import bundle
+from ddplaunch.remote.transport import Connection
+from ddplaunch.spec.resolved import Node
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SILENCE = 12.0  # An agent speaks every two seconds, so this much silence is a dead link.
+FIRST_WORD = 30.0  # Start-up files run before the agent can speak, and may be slow.
+
+
+class LinkLost(ClusterError):
+    """The way to a node broke. Connecting again may help."""
+
+
+class Agent:
+    """Runs one call at a time. Arguments and results must be JSON values."""
+
+    def __init__(self, node: Node, connection: Connection, secrets: dict[str, str]) -> None:
+        self.node = node
+        self.secrets = secrets
+        self.login = connection.login
+        self._modules = bundle.first_modules()
+        self._decoder = Decoder()
+        self._frames: deque[Frame] = deque()
+        self.heard: float | None = None  # When, on the monotonic clock.
+        settings: Settings = {
+            "name": node.name,
+            "shell": "entered" if node.enter else "local" if node.local else "login",
+            "workdir": node.workdir,
+            "activate": node.activate,
+            "python": node.python,
+            "env": node.env,
+            "secrets": secrets,
+        }
+        self._unsent = bundle.first_stage() + encode({"settings": settings})
+        try:
+            self._channel = connection.open(bundle.command(node))
+        except OSError as error:
+            raise self._lost(f"Could not start a command over SSH: {error}.") from error
+
+    def call(
+        self, function: Callable[Concatenate[Session, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        return self.begin(function, *args, **kwargs).result()
+
+    def begin(
+        self, function: Callable[Concatenate[Session, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Call[R]:
+        """Start a call that streams frames, in either direction. Calls may be queued up."""
+        missing = bundle.needs(function.__module__) - self._modules
+        self._modules |= missing
+        request = {"module": function.__module__, "function": function.__name__}
+        self.send({**request, "args": args, "kwargs": kwargs}, bundle.pack(missing))
+        return Call(self)
+
+    def send(self, head: object, body: bytes = b"") -> None:
+        """Send a frame for the running call to `session.receive()`."""
+        data, self._unsent = self._unsent + encode(head, body), b""
+        try:
+            self._channel.send(data)
+        except OSError as error:
+            raise self._ended() from error
+
+    def receive(self) -> Frame:
+        while not self._frames:
+            patience = SILENCE if self.heard else FIRST_WORD
+            try:
+                data = self._channel.receive(patience)
+            except TimeoutError:
+                raise self._lost(f"The node has not answered for {patience:.0f} s.") from None
+            except OSError as error:
+                raise self._ended() from error
+            if not data:
+                raise self._ended()
+            frames = self._decoder.feed(data)
+            self.heard = time.monotonic() if frames or self.heard else None
+            self._frames.extend(frame for frame in frames if frame.head)
+        return self._frames.popleft()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _lost(self, what: str) -> LinkLost:
+        return LinkLost(Problem(self.node.name, what, "Check that `ssh` reaches it, then retry."))
+
+    def _ended(self) -> ClusterError:
+        if self.heard:
+            return self._lost("The connection closed.")
+        said = self._channel.complaint().strip()
+        if said.endswith(bundle.NO_PYTHON):
+            what = "The node has no Python 3.8 or later."
+            fix = "Install one, or give its absolute path as `python`."
+        elif self.node.enter:
+            what = f"`enter` ended before it ran anything: {said[-500:] or '(no output)'}"
+            fix = "It must pass on stdin, as `docker exec -i NAME` does, to a running container."
+        else:
+            what = f"The login works, but did not run our command: {said[-500:] or '(no output)'}"
+            fix = "Make `ssh HOST true` succeed. A provider's proxy login may ignore commands."
+        return ClusterError(Problem(self.node.name, what, fix))
+
+
+class Call(Generic[R]):
+    """Iterate for what the function passes to `session.send()`; `result()` is what it returns."""
+
+    _result: R
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._done = False
+
+    def __iter__(self) -> Iterator[Frame]:
+        while not self._done:
+            head, body = self._agent.receive()
+            if "item" in head:
+                yield Frame(head["item"], body)
+            elif "refusal" in head:
+                raise ClusterError(Problem(self._agent.node.name, *head["refusal"]))
+            else:
+                self._result, self._done = head["result"], True
+
+    def result(self) -> R:
+        for _ in self:
+            pass
+        return self._result

@@ -1,0 +1,109 @@
+"""How the code in `node/` gets to a node: a command that finds a Python, and what it reads."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from ddplaunch.spec.resolved import Node
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+NO_PYTHON = "ddplaunch found no python"
+_ROOT = Path(__file__).parents[2]
+_AGENT = "ddplaunch.node.rpc.agent"
+_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_USUAL_PYTHONS = "python3 python /opt/conda/bin/python ~/miniconda3/bin/python"
+
+
+def _once(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `cache`, for what all nodes' threads ask at the same moment, and would each work out."""
+    remembered: Callable[..., R] = cache(function)
+    turn = threading.Lock()
+
+    @wraps(function)
+    def ask(*args: P.args, **kwargs: P.kwargs) -> R:
+        with turn:
+            return remembered(*args, **kwargs)
+
+    return ask
+
+
+def command(node: Node) -> str:
+    """Shell code that starts the agent with the first Python 3.8+ that it finds.
+
+    That need not be the job's python, which `setup` may have yet to create. A Python that does not
+    fit fails before it reads stdin; the agent itself ends with 0 or by a signal.
+    """
+    reader = (
+        "import sys,zlib,json,_ctypes;assert sys.version_info>=(3,8);"
+        f"exec(zlib.decompress(sys.stdin.buffer.read({len(first_stage())})))"
+    )
+    pythons = shlex.quote(sys.executable) if node.local and not node.enter else _USUAL_PYTHONS
+    if node.python:
+        pythons += " " + shlex.quote(node.python)
+    ask = shlex.quote(f"{node.activate or ':'}\ncommand -v python3 || command -v python")
+    script = (
+        f'start() {{ "$1" -IS -X utf8 -c "{reader}" ddplaunch; s=$?;'
+        " [ $s -gt 0 -a $s -lt 128 ] || exit $s; };"
+        f' for p in {pythons}; do start "$p"; done;'
+        f' start "$(TMUX=/dev/null/x ${{SHELL:-sh}} -lic {ask} </dev/null | tail -n 1)";'
+        f" echo {NO_PYTHON} >&2"
+    )
+    return f"{node.enter or 'exec'} sh -c {shlex.quote(script)}"
+
+
+@_once
+def first_stage() -> bytes:
+    sources = {name: _source(name) for name in needs(_AGENT)}
+    return zlib.compress(f"{_source('ddplaunch.node.rpc.boot')}\nboot({sources!r})".encode())
+
+
+def first_modules() -> frozenset[str]:
+    return needs(_AGENT)
+
+
+@_once
+def pack(modules: frozenset[str]) -> bytes:
+    sources = {name: _source(name) for name in modules}
+    return zlib.compress(json.dumps(sources).encode()) if sources else b""
+
+
+@_once
+def needs(module: str) -> frozenset[str]:
+    """`module`, its packages, and every module that these import, anywhere in their text."""
+    found: set[str] = set()
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name in found or name not in _files():
+            continue
+        found.add(name)
+        waiting.append(name.rpartition(".")[0])
+        package = _files()[name].parent.parts
+        for dots, target, members in _IMPORT.findall(_source(name)):
+            base = ".".join(filter(None, (*package[: len(package) + 1 - len(dots)], target)))
+            waiting += [base, *(f"{base}.{member}" for member in re.findall(r"\w+", members))]
+    return frozenset(found)
+
+
+@cache
+def _files() -> dict[str, Path]:
+    """Each module that can travel, and its file under the root."""
+    paths = (path.relative_to(_ROOT) for path in _ROOT.glob("ddplaunch/node/**/*.py"))
+    files = {".".join(p.with_suffix("").parts).removesuffix(".__init__"): p for p in paths}
+    return {"ddplaunch": Path("ddplaunch/__init__.py"), **files}
+
+
+@cache
+def _source(module: str) -> str:
+    return "" if module == "ddplaunch" else (_ROOT / _files()[module]).read_text(encoding="utf-8")

@@ -1,0 +1,154 @@
+"""The open connections to a spec's nodes, and doing one thing on all of them at once."""
+
+from __future__ import annotations
+
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.events import Listener, Notice, Step, ignore
+from ddplaunch.remote.agent import Agent, LinkLost
+from ddplaunch.remote.local import LocalConnection
+from ddplaunch.remote.transport import Connection
+from ddplaunch.spec.resolved import Node
+
+if TYPE_CHECKING:
+    from ddplaunch.remote.ssh.dialer import Dialer
+
+T = TypeVar("T")
+R = TypeVar("R")
+Ask = Callable[[str], str]
+
+
+def as_they_end(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[int, R | Error]]:
+    """Run `work` on all items at once. Yields each one's index, with its result or its error."""
+    ended: queue.SimpleQueue[tuple[int, R | BaseException]] = queue.SimpleQueue()
+
+    def run(index: int, item: T) -> None:
+        try:
+            ended.put((index, work(item)))
+        except BaseException as error:
+            ended.put((index, error))
+
+    # Daemons, so that Ctrl-C need not wait for a slow node.
+    threads = [threading.Thread(target=run, args=pair, daemon=True) for pair in enumerate(items)]
+    for thread in threads:
+        thread.start()
+    for _ in threads:
+        index, result = ended.get()
+        if isinstance(result, BaseException) and not isinstance(result, Error):
+            raise result
+        yield index, result
+
+
+def attempt_each(work: Callable[[T], R], items: Iterable[T]) -> list[R | Error]:
+    """In the order of the items. An item's error takes the place of its result."""
+    results = dict(as_they_end(work, items))
+    return [results[index] for index in range(len(results))]
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Run `work` on all items at once, and raise every item's problems together."""
+    results = attempt_each(work, items)
+    if errors := [result for result in results if isinstance(result, Error)]:
+        raise ClusterError(*(problem for error in errors for problem in error.problems))
+    return [result for result in results if not isinstance(result, Error)]
+
+
+class Cluster:
+    """One connection a node, made when it is first needed and again after it breaks."""
+
+    def __init__(self, listener: Listener = ignore, ask: Ask | None = None) -> None:
+        self.listener = listener
+        self._ask = ask
+        self._dialer: Dialer | None = None
+        self._connections: dict[str, Connection] = {}
+        self._dialling: dict[str, threading.Lock] = {}
+        self._failures: dict[str, tuple[float, ClusterError]] = {}
+        self._agents: set[Agent] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def agent(self, node: Node, secrets: dict[str, str] | None = None) -> Agent:
+        """A new agent on `node`. It lasts until it is dismissed or the cluster closes."""
+        with self._dialling.setdefault(node.name, threading.Lock()):
+            connection = self._connections.get(node.name) or self._reconnect(node)
+        try:
+            if self._closed:
+                raise ClusterError(Problem(node.name, "The connection was closed."))
+            agent = Agent(node, connection, secrets or {})
+        except ClusterError:
+            self.disconnect(node)
+            raise
+        self._agents.add(agent)
+        return agent
+
+    def agents(self, nodes: Iterable[Node], secrets: dict[str, str] | None = None) -> list[Agent]:
+        """An agent on every node, or an error that names all the nodes that cannot be reached."""
+        return each(lambda node: self.agent(node, secrets), nodes)
+
+    def visit(self, node: Node, work: Callable[[Agent], R]) -> R:
+        """Do `work` with an agent of its own."""
+        agent = self.agent(node)
+        try:
+            return work(agent)
+        except LinkLost:
+            self.disconnect(node)
+            raise
+        finally:
+            self.dismiss(agent)
+
+    def dismiss(self, agent: Agent) -> None:
+        self._agents.discard(agent)
+        agent.close()
+
+    def disconnect(self, node: Node) -> None:
+        if connection := self._connections.pop(node.name, None):
+            connection.close()
+
+    def close(self) -> None:
+        self._closed = True
+        for agent in list(self._agents):
+            self.dismiss(agent)
+        while self._connections:
+            self._connections.popitem()[1].close()
+        if self._dialer:
+            self._dialer.close()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _reconnect(self, node: Node) -> Connection:
+        # A command that asks two questions should not wait twice for a dead node.
+        when, error = self._failures.get(node.name, (0.0, None))
+        if error and time.monotonic() - when < 1:
+            raise error
+        try:
+            connection = self._connections[node.name] = self._connect(node)
+        except ClusterError as failure:
+            self._failures[node.name] = time.monotonic(), failure
+            raise
+        return connection
+
+    def _connect(self, node: Node) -> Connection:
+        self.listener(Step(node.name, "connecting"))
+        if node.local:
+            if sys.platform != "linux":
+                what = "Nodes must run Linux, and this machine does not."
+                raise ClusterError(Problem(node.name, what, "List SSH hosts in place of `local`."))
+            return LocalConnection()
+        with self._lock:
+            if not self._dialer:
+                from ddplaunch.remote.ssh.dialer import (
+                    Dialer,  # Slow to import, and `local` can do without.
+                )
+
+                self._dialer = Dialer(self._ask, lambda text: self.listener(Notice(text)))
+        return self._dialer.connect(node)

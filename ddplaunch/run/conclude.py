@@ -1,0 +1,39 @@
+"""The verdict that follows from what the nodes say. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ddplaunch.node.core import outcome
+
+if TYPE_CHECKING:
+    from ddplaunch.node.runs.status import Status
+    from ddplaunch.spec.resolved import Spec
+
+
+def conclude(
+    spec: Spec, statuses: Mapping[str, Status], attempt: int = 0
+) -> outcome.Verdict | None:
+    """From the nodes that answered, knowing that `attempt` was reached. None if it may go on."""
+    known = {name: status for name, status in statuses.items() if status["state"]}
+    verdicts = [s["state"]["verdict"] for s in known.values() if "verdict" in s["state"]]
+    if final := next((verdict for verdict in verdicts if verdict["from_head"]), None):
+        return final
+    attempt = max([attempt, *(status["state"]["attempt"] for status in known.values())])
+    head = spec.nodes[0].name
+    if head in known:
+        if known[head]["live"] is not None:
+            return None
+    else:
+        # A node that has lost the head may only have been cut off, and the run gone on without it.
+        needed = spec.min_nodes if spec.restarts and spec.min_nodes else len(spec.nodes)
+        enough = len(known) >= min(len(spec.machines) - needed + 1, len(spec.machines) - 1)
+        current = any(status["state"]["attempt"] == attempt for status in known.values())
+        if not (enough and current) or any(s["live"] is not None for s in known.values()):
+            return None
+    if verdicts and (head not in known or verdicts[0]["state"] == "stopped"):
+        return max(verdicts, key=lambda verdict: verdict["attempts"])
+    node = head if head in known else next(iter(known))
+    message = f"the supervisor on {node} is gone: it was killed, or the node restarted"
+    return outcome.headless("lost", attempt, outcome.fault("lost", node, 0, message))

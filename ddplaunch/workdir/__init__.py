@@ -1,0 +1,1 @@
+"""Files and commands in the nodes' workdirs: `sync`, `setup`, `exec` and `pull`."""

@@ -1,0 +1,109 @@
+"""Gets parcels to nodes, over the launcher's uplink only once where nodes reach each other."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.events import Listener, Step
+from ddplaunch.node.files.sync import install
+from ddplaunch.node.files.sync.install import Receipt
+from ddplaunch.remote.agent import Agent, Call
+from ddplaunch.remote.cluster import each
+from ddplaunch.workdir.sync.archive import Parcel
+from ddplaunch.workdir.sync.changes import Changes, union
+
+WORTH_RELAYING = 256 << 10  # Saving less of the uplink than this would not repay the round trips.
+_WINDOW = 32  # Chunks that may be on their way.
+
+
+class Delivery:
+    def __init__(
+        self, changes: dict[Agent, Changes], pack: Callable[[Changes], Parcel], listener: Listener
+    ) -> None:
+        self.receipts: dict[Agent, Receipt] = {}
+        self.uploads: list[int] = []  # The size of each chunk that left the launcher.
+        self._changes = changes
+        self._pack = pack
+        self._listener = listener
+
+    def run(self) -> None:
+        remote = [agent for agent in self._changes if not agent.node.local]
+        local = [partial(self._directly, agent) for agent in self._changes if agent.node.local]
+        _together(partial(self._spread, remote), *local)
+
+    def _spread(self, agents: list[Agent], tries: int = 2) -> None:
+        """The first node seeds those that reach it, while the rest look for another seed."""
+        if not (tries and self._worth_relaying(agents)):
+            each(self._directly, agents)
+            return
+        from ddplaunch.node.files.sync import seeding
+
+        seed, *others = agents
+        key = os.urandom(32).hex()
+        offer = seed.call(seeding.listen, key)
+        if seed.node.address != "auto":
+            offer["addresses"].append(seed.node.address)
+        reached = each(lambda agent: agent.call(seeding.dial, key, offer), others)
+        followers = [agent for agent, ok in zip(others, reached, strict=True) if ok]
+        rest = [agent for agent in others if agent not in followers]
+
+        def lead() -> None:
+            try:
+                self._upload(seed, seed.begin(seeding.seed, key), [seed, *followers])
+            except Error:
+                seed.close()  # So that the followers stop waiting for it.
+                raise
+
+        def follow(agent: Agent) -> None:
+            if receipt := agent.call(seeding.follow, key):
+                self.receipts[agent] = receipt
+
+        def through_the_seed() -> None:
+            _together(lead, *(partial(follow, agent) for agent in followers))
+            each(self._directly, [agent for agent in followers if agent not in self.receipts])
+
+        _together(through_the_seed, partial(self._spread, rest, tries - (not followers)))
+
+    def _worth_relaying(self, agents: list[Agent]) -> bool:
+        return self._parcel_for(agents).size * (len(agents) - 1) > WORTH_RELAYING
+
+    def _parcel_for(self, agents: list[Agent]) -> Parcel:
+        return self._pack(union(self._changes[agent] for agent in agents))
+
+    def _directly(self, agent: Agent) -> None:
+        self._upload(agent, agent.begin(install.receive), [agent])
+
+    def _upload(self, agent: Agent, call: Call[Receipt | None], served: list[Agent]) -> None:
+        parcel = self._parcel_for(served)
+        replies = iter(call)
+        on_their_way: deque[int] = deque()
+
+        def report(done: int) -> None:
+            for member in served:
+                self._listener(Step(member.node.name, "syncing", done, parcel.size))
+
+        report(0)
+        try:
+            for chunk, done in parcel.chunks():
+                agent.send({}, chunk)
+                self.uploads.append(len(chunk))
+                on_their_way.append(done)
+                if len(on_their_way) == _WINDOW:
+                    if next(replies).head["stop"]:
+                        break
+                    report(on_their_way.popleft())
+        finally:
+            agent.send({})
+        for done, _ in zip(on_their_way, replies, strict=False):
+            report(done)
+        if not (receipt := call.result()):
+            raise ClusterError(Problem(agent.node.name, "The upload was cut short.", "Sync again."))
+        self.receipts[agent] = receipt
+
+
+def _together(*jobs: Callable[[], object]) -> None:
+    each(lambda job: job(), jobs)

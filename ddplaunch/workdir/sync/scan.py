@@ -1,0 +1,157 @@
+"""The local folder: what in it travels, and the signature of each."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ddplaunch.errors import Problem, SpecError
+from ddplaunch.node.files.signatures import sign, stamp
+from ddplaunch.spec.resolved import Sync
+from ddplaunch.workdir.sync.ignore import Rules, ignored
+
+MOST_ENTRIES = 250_000
+_SETTLING_NS = 2 * 10**9  # A file this fresh could change again and keep its times.
+
+
+@dataclass(frozen=True)
+class Tree:
+    version: str
+    signatures: dict[str, str]  # By path, folders before what they hold.
+
+
+class Scan:
+    """Walks the folder in the background. Make one early, and the walk overlaps the logins."""
+
+    def __init__(self, sync: Sync) -> None:
+        self.sync = sync
+        self.previous = Tree("", {})  # As of the last scan, which is what nodes usually have.
+        self.ignored: set[str] = set()
+        self._stamps: dict[str, int] = {}
+        self._statuses: dict[str, os.stat_result] = {}
+        self._failure: Exception | None = None
+        self._settled = time.time_ns() - _SETTLING_NS
+        self._thread = threading.Thread(target=self._walk, daemon=True)
+        self._thread.start()
+
+    def tree(self, before_reading: Callable[[dict[str, int]], None]) -> Tree:
+        """Read what is new since the last scan, after showing its sizes to `before_reading`."""
+        self._thread.join()
+        if self._failure:
+            raise self._failure
+        statuses, known = self._statuses, self.previous.signatures
+        new = {p: status for p, status in statuses.items() if stamp(status) != self._stamps.get(p)}
+        if not new and len(statuses) == len(known) and self.previous.version:
+            return self.previous
+        before_reading({p: s.st_size for p, s in new.items() if stat.S_ISREG(s.st_mode)})
+        with reading():
+            signatures = {
+                path: sign(f"{self.sync.source}/{path}", new[path]) if path in new else known[path]
+                for path in sorted(statuses)
+            }
+        text = "\0".join((*signatures, *signatures.values()))
+        tree = Tree(hashlib.sha256(os.fsencode(text)).hexdigest(), signatures)
+        self._save(tree)
+        return tree
+
+    def _walk(self) -> None:
+        with suppress(OSError, ValueError):
+            version, paths, signatures, stamps = json.loads(self._index.read_bytes())
+            self.previous = Tree(version, dict(zip(paths, signatures, strict=True)))
+            self._stamps = dict(zip(paths, stamps, strict=True))
+        try:
+            with reading():
+                self._statuses, self.ignored = walk(self.sync)
+        except Exception as failure:
+            self._failure = failure
+
+    def _save(self, tree: Tree) -> None:
+        statuses = (self._statuses[path] for path in tree.signatures)
+        stamps = [
+            stamp(s) if s.st_ctime_ns < self._settled or stat.S_ISDIR(s.st_mode) else 0
+            for s in statuses
+        ]
+        index = [tree.version, list(tree.signatures), list(tree.signatures.values()), stamps]
+        draft = self._index.with_suffix(f".{os.urandom(4).hex()}")
+        with suppress(OSError):  # Without it, the next scan reads every file.
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.write_text(json.dumps(index))
+            draft.replace(self._index)
+
+    @property
+    def _index(self) -> Path:
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        name = hashlib.sha256(ascii(self.sync).encode()).hexdigest()[:32]
+        return Path(cache, "ddplaunch", "sync", f"{name}.json")
+
+
+def walk(sync: Sync) -> tuple[dict[str, os.stat_result], set[str]]:
+    """The files, links and folders that travel, and those left out, by path in `sync.source`."""
+    source = Path(sync.source).resolve()
+    base, inherited = _inherited(source)
+    exclude = Rules(sync.exclude, base)
+    found: dict[str, os.stat_result] = {}
+    left_out: set[str] = set()
+    waiting = [(str(source), base, inherited)]
+    while waiting:
+        folder, prefix, rules = waiting.pop()
+        entries = list(os.scandir(folder))
+        if any(entry.name == ".gitignore" for entry in entries):
+            rules = _rules(Path(folder, ".gitignore"), prefix) + rules
+        in_force = [exclude, *rules] if sync.exclude else rules
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            name = entry.name + "/" * is_folder
+            path = prefix[len(base) :] + entry.name
+            if _is_private(entry.name) or ignored(in_force, prefix + name, name):
+                left_out.add(path)
+                continue
+            with suppress(FileNotFoundError):  # An editor's file that came and went.
+                status = entry.stat(follow_symlinks=False)
+                if is_folder:
+                    waiting.append((entry.path, prefix + name, rules))
+                if is_folder or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                    found[path] = status
+        if len(found) > MOST_ENTRIES:
+            what = f"`sync` takes up to {MOST_ENTRIES:,} files, and passed that in {folder}."
+            raise SpecError(Problem("", what, "List data sets under `sync.exclude`."))
+    return found, left_out
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        what = f"`sync` cannot read {error.filename}: {error.strerror}."
+        raise SpecError(Problem("", what, "Correct that, or leave it out of `sync`.")) from None
+
+
+def _is_private(name: str) -> bool:
+    return name == ".git" or name.partition("-")[0] == ".ddplaunch"
+
+
+def _inherited(source: Path) -> tuple[str, list[Rules]]:
+    """The path of `source` in its repository, and the rules that reach it from above."""
+    root = next((f for f in (source, *source.parents) if os.path.exists(f / ".git")), source)
+    base, rules = "", _rules(root / ".git/info/exclude", "")
+    for name in source.relative_to(root).parts:
+        rules = _rules(root / base / ".gitignore", base) + rules
+        base += f"{name}/"
+        if ignored(rules, base, f"{name}/"):  # The spec asks for it, so those rules are moot.
+            return "", []
+    return base, rules
+
+
+def _rules(file: Path, base: str) -> list[Rules]:
+    if not os.path.isfile(file):
+        return []
+    return [Rules(file.read_text("utf-8-sig", "surrogateescape").split("\n"), base)]

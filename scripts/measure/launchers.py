@@ -1,0 +1,59 @@
+"""How each launcher is asked to run job.py, as its own manual has it. Each gives an argv."""
+
+import itertools
+import shlex
+import sys
+
+from scripts.measure.rig import PEERS
+
+DDPLAUNCH = f"{sys.prefix}/bin/ddplaunch"
+_ports = itertools.count(29500)
+
+
+def ddplaunch(rig, procs, *job, **keys):
+    rig.spec(run=["job.py", *job], procs=procs, **keys)
+    return [DDPLAUNCH, "up"]
+
+
+def warm(rig, procs, *job, **keys):
+    return ddplaunch(rig, procs, *job, start="warm", **keys)
+
+
+def pdsh(rig, command):
+    names = ",".join(host.name for host in rig.hosts)
+    return ["pdsh", "-S", "-R", "ssh", "-f", len(rig.hosts), "-w", names, command]
+
+
+def torchrun(rig, procs, *job, restarts=0):
+    head, port = rig.hosts[0].address, next(_ports)
+    flags = f"--node_rank %n --master_addr {head} --master_port {port}"
+    variables = ""
+    if restarts:
+        flags = f"--max_restarts {restarts} --rdzv_backend c10d --rdzv_endpoint {head}:{port}"
+        # In a store that attempts share, gloo finds the addresses of the ranks that have died.
+        variables = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
+    return pdsh(
+        rig,
+        f"cd {shlex.quote(str(rig.project))} && {variables}"
+        f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {len(rig.hosts)}"
+        f" --nproc_per_node {procs} {flags} job.py {shlex.join(job)}",
+    )
+
+
+def deepspeed(rig, procs, *job):
+    (rig.project / "hostfile").write_text("".join(f"{h.name} slots={procs}\n" for h in rig.hosts))
+    (rig.project / ".deepspeed_env").write_text("DS_ACCELERATOR=cpu\nOMP_NUM_THREADS=1\n")
+    flags = f"--hostfile hostfile --master_addr {rig.hosts[0].address} --master_port {next(_ports)}"
+    program = ["env", "DS_ACCELERATOR=cpu", PEERS / "bin/deepspeed"]
+    return [*program, *flags.split(), "--no_local_rank", "job.py", *job]
+
+
+def torchrunx(rig, procs, *job):
+    names = [host.name for host in rig.hosts]
+    options = "backend='gloo', extra_env_vars={'OMP_NUM_THREADS': '1'}"
+    code = f"torchrunx.Launcher({names}, {procs}, {options}).run(job.main, *{job})"
+    return [PEERS / "bin/python", "-c", f"import job, torchrunx; {code}"]
+
+
+TORCHRUN = "pdsh + torchrun"
+OTHERS = {"DeepSpeed": deepspeed, "torchrunx": torchrunx}

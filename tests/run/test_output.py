@@ -1,0 +1,164 @@
+"""The job's output on its way to the screen and the record."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import re
+import select
+import signal
+import struct
+import sys
+import termios
+import types
+from pathlib import Path
+
+import pyte
+
+from tests.support.cluster import wait_until
+from tests.support.stage import PATIENCE, Stage
+
+FLOOD = """
+import os, sys
+rank = os.environ["RANK"]
+for n in range(20000):
+    print("out", rank, n, "x" * (n % 200))
+    if n % 10 == 0:
+        print("err", rank, n, file=sys.stderr)
+os.write(1, b"caf\\xc3\\xa9 \\xff [red]text[/red] \\x1b]0;title\\x07\\x1b[2Jsafe\\r\\nno newline")
+"""
+
+
+def peak_memory(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
+    )
+
+
+def test_every_line_of_a_flood_arrives_whole_once_and_in_order(cluster):
+    cluster.host("gpu1"), cluster.host("gpu2")
+    cluster.write("flood.py", FLOOD)
+    cluster.spec(run="flood.py", procs=2)
+    result = cluster.ddplaunch("up")
+    for rank in range(4):
+        label = f"[gpu{rank // 2 + 1} {rank}] "
+        lines = [
+            line[len(label) :] for line in result.stdout.splitlines() if line.startswith(label)
+        ]
+        assert [line for line in lines if not line.startswith("err")] == [
+            *(f"out {rank} {n} {'x' * (n % 200)}" for n in range(20000)),
+            "café \ufffd [red]text[/red] safe",
+            "no newline",
+        ]
+        assert [line for line in lines if line.startswith("err")] == [
+            f"err {rank} {n}" for n in range(0, 20000, 10)
+        ]
+    (log,) = cluster.project.glob(".ddplaunch/*/logs/attempt0/rank3.stdout.log")
+    assert log.read_bytes().endswith(
+        b"\xff [red]text[/red] \x1b]0;title\x07\x1b[2Jsafe\r\nno newline"
+    )
+    assert sorted(cluster.ddplaunch("logs").stdout.splitlines()) == sorted(
+        result.stdout.splitlines()
+    )
+    as_json = cluster.ddplaunch("logs", "--json", "--node", "gpu2", "--rank", "2").stdout
+    objects = [json.loads(line) for line in as_json.splitlines()]
+    assert (len(objects), {(o["node"], o["rank"]) for o in objects}) == (22002, {("gpu2", 2)})
+
+
+def test_a_huge_line_and_a_stalled_reader_harm_neither_the_job_nor_our_memory(cluster):
+    stage = Stage(cluster, 1)
+    stage.tell(
+        0, "print('x' * 100_000_000); print('y' * 99 + '\\n' * 1 + ('z' * 99 + '\\n') * 500_000)"
+    )
+    up = cluster.start("up", text=False)
+    wait_until(lambda: stage.said(0) > 5, timeout=PATIENCE)  # While we have read nothing.
+    assert up.stdout.readline() == b"[gpu1 0] " + b"x" * 100_000_000 + b"\n"
+    for line in up.stdout:
+        if line.endswith(b"line 5\n"):
+            break
+    assert peak_memory(up) < 150e6
+    stage.finish()
+    up.communicate(timeout=PATIENCE)
+    assert up.returncode == 0
+
+
+def test_head_ends_the_output_but_not_the_job(cluster):
+    stage = Stage(cluster, 1)
+    up = cluster.start("up")
+    assert "ready" in up.stdout.readline()
+    up.stdout.close()
+    assert stage.is_working(0)
+    logs = cluster.start("logs", "-f")
+    logs.stdout.close()
+    assert (logs.wait(PATIENCE), logs.stderr.read().count("Traceback")) == (0, 0)
+    stage.finish()
+    assert (up.wait(PATIENCE), "succeeded" in up.stderr.read()) == (0, True)
+    (log,) = cluster.project.glob(".ddplaunch/*/logs/attempt0/rank0.stdout.log")
+    assert log.read_text().endswith(f"line {stage.said(0)}\n")
+
+
+BARS = """
+import os, time
+from tqdm import tqdm
+for n in tqdm(range(3), desc="epoch", mininterval=0):
+    while not os.path.exists(f"step{n}"):
+        time.sleep(0.02)
+print("done")
+"""
+
+
+class Window:
+    def __init__(self, cluster, *args, **keywords):
+        self.master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 30, 80, 0, 0))
+        env = {"TERM": "xterm", **keywords.pop("env", {})}
+        self.process = cluster.start(*args, stdin=slave, stdout=slave, stderr=slave, env=env)
+        self.slave = slave
+        self.raw = b""
+        self._screen = pyte.Screen(80, 30)
+        self._stream = pyte.ByteStream(self._screen)
+
+    def rows(self, text):
+        while select.select([self.master], [], [], 0)[0]:
+            self.raw += (data := os.read(self.master, 1 << 16))
+            self._stream.feed(data)
+        return [row.rstrip() for row in self._screen.display if text in row]
+
+    def close(self):
+        os.close(self.master)
+        os.close(self.slave)
+
+
+def test_a_progress_bar_updates_in_place_on_a_terminal(cluster):
+    host = cluster.host("gpu1")
+    host.write("bars.py", BARS)
+    cluster.spec(run="bars.py", procs=2)
+    with contextlib.closing(Window(cluster, "up", env={"NO_COLOR": "1"})) as window:
+        for step in range(3):
+            wait_until(lambda step=step: len(window.rows(f" {step}/3")) == 2, timeout=PATIENCE)
+            assert len(window.rows("epoch")) == 2
+            host.write(f"step{step}", "")
+        wait_until(lambda: window.rows("succeeded"), timeout=PATIENCE)
+        assert sorted(row[:20] for row in window.rows("epoch")) == [
+            f"[gpu1 {r}] epoch: 100%"[:20] for r in (0, 1)
+        ]
+        assert not re.search(rb"\x1b\[[0-9;]*m", window.raw)
+        assert window.process.wait(PATIENCE) == 0
+
+
+def test_ctrl_c_in_an_old_run_asks_first(cluster):
+    stage = Stage(cluster, 1)
+    code = "from ddplaunch.cli import following, main; following.ASK_AFTER = 0; main()"
+    launcher = types.SimpleNamespace(
+        start=lambda *args, **k: cluster.launcher.start([sys.executable, "-c", code, *args], **k)
+    )
+    with contextlib.closing(Window(launcher, "up")) as window:
+        wait_until(lambda: window.rows("line "), timeout=PATIENCE)
+        window.process.send_signal(signal.SIGINT)
+        wait_until(lambda: window.rows("[d]etach"))
+        os.write(window.master, b"d\n")
+        wait_until(lambda: window.rows("The job goes on"))
+        assert window.process.wait(PATIENCE) == 130
+    assert stage.is_working(0)
+    assert cluster.ddplaunch("down").returncode == 0

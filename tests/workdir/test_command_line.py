@@ -1,0 +1,44 @@
+import json
+import signal
+
+from tests.support.cluster import wait_until
+from tests.workdir.trees import read, write
+
+
+def test_sync_then_exec_then_pull(cluster):
+    cluster.host("gpu1"), cluster.host("gpu2")
+    write(cluster.project / "code", {"save.py": "import os; open(os.uname()[1], 'w').write('w')"})
+    cluster.spec(sync="code", workdir="~/work")
+    for words in ["sync"], ["exec", "--", "python", "save.py"], ["pull", "gpu*", "--merge"]:
+        finished = cluster.ddplaunch(*words)
+        assert finished.returncode == 0, finished.stderr
+    assert read(cluster.project / "pulled") == {"gpu1": "w", "gpu2": "w"}
+    failed = cluster.ddplaunch("exec", "--", "test", "-e", "gpu1")
+    assert (failed.returncode, "gpu2" in failed.stderr, "gpu1" in failed.stderr) == (1, True, False)
+
+
+def test_ctrl_c_ends_exec_on_the_node(cluster):
+    host = cluster.host("gpu1")
+    cluster.spec()
+    process = cluster.start("exec", "--", "trap '' HUP TERM; setsid sleep 60 & touch began; wait")
+    wait_until((host.home / "began").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(10) == 130
+    wait_until(lambda: not host.processes())
+
+
+def test_what_was_pulled_is_not_synced_back(cluster):
+    host = cluster.host("gpu1")
+    host.write("work/last.pt", "weights")
+    cluster.spec(sync=".", workdir="~/work")
+    for words in ["pull", "last.pt"], ["pull", "last.pt", "--output=~/kept"], ["sync"]:
+        assert cluster.ddplaunch(*words).returncode == 0
+    assert set(read(host.home / "work")) == {"cluster.yaml", "last.pt"}
+    assert (cluster.home / "kept/gpu1/last.pt").read_text() == "weights"
+
+
+def test_exec_json_is_one_document_however_long_the_output(cluster):
+    cluster.host("gpu1")
+    cluster.spec()
+    (result,) = json.loads(cluster.ddplaunch("exec", "--json", "--", "seq", "20000").stdout)
+    assert result["output"].split() == [str(n) for n in range(1, 20001)]
