@@ -51,7 +51,7 @@ min_nodes: 2                        # with no spare left, restart on fewer nodes
 spares:                             # written like `nodes`; one replaces a lost node
   - gpu05
 stop_grace: 30s                     # from SIGTERM to SIGKILL
-node_timeout: 60s                   # a node that is silent for this long is lost
+node_timeout: auto                  # a node that is silent for this long is lost
 hang_timeout: off                   # no output from any rank for this long fails the attempt
 sync:                               # or just `sync: .`
   from: .

@@ -86,7 +86,7 @@ def derive(spec: Spec, found: Survey, backend: str, folder: str) -> Spec:
         network=spec.network,
         local_rank_arg=False,
         stop_grace=1.0,
-        node_timeout=min(spec.node_timeout, 20.0),
+        node_timeout=min(spec.longest_silence, 20.0),
         hang_timeout=SILENCE,
     )
 

@@ -57,7 +57,12 @@ class Plan:
 
 
 def make_plan(
-    spec: Spec, run: str, survey: Survey, ports: Sequence[Ports], echoes: list[str]
+    spec: Spec,
+    run: str,
+    survey: Survey,
+    ports: Sequence[Ports],
+    echoes: list[str],
+    labels: dict[str, Any] | None = None,
 ) -> Plan:
     peers: list[Peer] = []
     nodes: list[NodePlan] = []
@@ -76,7 +81,8 @@ def make_plan(
         plan["torch"] = list(torch_release(facts["torch"]) or plan["torch"])
         plan["env"] = {k: v for k, v in (share.env | route.env).items() if k not in node.env}
         nodes.append(plan)
-    return Plan(spec, _job(spec, run, peers, ports[0]["rendezvous"], echoes), tuple(nodes))
+    job = _job(spec, run, peers, ports[0]["rendezvous"], echoes)
+    return Plan(spec, {**job, "labels": labels or {}}, tuple(nodes))
 
 
 def preview(spec: Spec) -> Plan:
@@ -101,6 +107,7 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "run": run,
         "name": spec.name,
         "entry": entry(spec.run),
+        "labels": {},
         "peers": peers,
         "nodes": len(spec.nodes),
         "min_nodes": spec.min_nodes or len(spec.nodes),
@@ -109,7 +116,8 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "fixed_port": port != "auto",
         "restarts": spec.restarts,
         "stop_grace": spec.stop_grace,
-        "node_timeout": spec.node_timeout,
+        "node_timeout": spec.longest_silence,
+        "failover_timeout": spec.failover_silence,
         "hang_timeout": spec.hang_timeout,
         "on_exit": spec.on_exit,
         "echoes": echoes,

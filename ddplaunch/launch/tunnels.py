@@ -77,7 +77,7 @@ def open_all(
                 "names": names,
                 "public_key": keys[index][0],
                 "rendezvous": None if spec.rendezvous.port == "auto" else spec.rendezvous.port,
-                "patience": spec.node_timeout + BEYOND_NODE_TIMEOUT,
+                "patience": spec.longest_silence + BEYOND_NODE_TIMEOUT,
             },
         )
 

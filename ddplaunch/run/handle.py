@@ -133,7 +133,7 @@ class Run:
         answers = self.ask(lambda agent, key: agent.call(stop, key, self.id, word))
         self._conclude(answers)
         if problems := _problems(answers):
-            timeout = self.record.spec.node_timeout
+            timeout = self.record.spec.longest_silence
             lease = f"Cut off from the others, it stops its ranks by itself after {timeout:g} s."
             hint = lease if len(problems) < len(answers) else "The run may still be going."
             raise ClusterError(*(replace(p, fix=f"{hint} {p.fix}") for p in problems))

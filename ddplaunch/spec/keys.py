@@ -259,8 +259,11 @@ class SpecKeys(NodeKeys):
     stop_grace: float | None = _key(
         "The time from SIGTERM to SIGKILL. Default: 30s.", duration(0), _TIME
     )
-    node_timeout: float | None = _key(
-        "A node that is silent for this long is lost. Default: 60s.", duration(0.1), _TIME
+    node_timeout: Any = _key(
+        "A node that is silent for this long is lost. Default: auto, which is 30s where a restart "
+        "can go on without the node, and otherwise 10m.",
+        auto_or(duration(0.1)),
+        _either("auto", _TIME),
     )
     hang_timeout: float | None = _key(
         "No output from any rank for this long fails the attempt. Default: off.",

@@ -61,7 +61,7 @@ class Spec:
     restart_args: tuple[str, ...] = ()
     min_nodes: int | None = None
     stop_grace: float = 30.0
-    node_timeout: float = 60.0
+    node_timeout: Literal["auto"] | float = "auto"
     hang_timeout: float | None = None
     sync: Sync | None = None
     on_exit: str | None = None
@@ -70,3 +70,13 @@ class Spec:
     def machines(self) -> tuple[Node, ...]:
         """The nodes, then the spares."""
         return self.nodes + self.spares
+
+    @property
+    def longest_silence(self) -> float:
+        """The `node_timeout` of a node that the run cannot do without."""
+        return 600.0 if self.node_timeout == "auto" else self.node_timeout
+
+    @property
+    def failover_silence(self) -> float:
+        """The `node_timeout` of a node that a restart can do without."""
+        return 30.0 if self.node_timeout == "auto" else self.node_timeout

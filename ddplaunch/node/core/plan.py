@@ -6,7 +6,7 @@ later attempt with no launcher attached.
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 
 class Peer(TypedDict):
@@ -22,6 +22,7 @@ class Job(TypedDict):
     run: str
     name: str
     entry: list[str]  # The script or module, without its arguments.
+    labels: dict[str, Any]  # Kept with the run, for a launcher that looks for it later.
     peers: list[Peer]  # The head, the other nodes, then the spares.
     nodes: int
     min_nodes: int
@@ -31,6 +32,7 @@ class Job(TypedDict):
     restarts: int
     stop_grace: float
     node_timeout: float
+    failover_timeout: float  # In its place, where a restart can go on without the node.
     hang_timeout: float | None
     on_exit: str | None
     echoes: list[str]  # Patterns of errors that only follow from another rank's death.

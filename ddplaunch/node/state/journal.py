@@ -18,6 +18,7 @@ RESERVE = 1 << 20
 class State(TypedDict, total=False):
     peers: list[str]
     entry: list[str]
+    labels: dict[str, Any]
     boot: str
     guard: list[int]
     attempt: int

@@ -86,7 +86,7 @@ def _lay_out(session: Session, layout: Layout, job: Job) -> None:
             file.write(session.sources[f"ddplaunch.node.in_job.{name}"])
     journal = Journal(layout.journal)
     peers = [peer["name"] for peer in job["peers"]]
-    journal.write({"entry": job["entry"], "peers": peers, "attempt": 0})
+    journal.write({"entry": job["entry"], "labels": job["labels"], "peers": peers, "attempt": 0})
     journal.close()
 
 
