@@ -29,7 +29,7 @@ LAYERS = """
     remote init
     events
     spec diagnosis
-    errors
+    errors units
     node.supervisor
     node.runs
     node.relay node.files

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ddplaunch.display.style import BOLD, YELLOW, clean, count, paint, size
+from ddplaunch.display.style import BOLD, YELLOW, clean, count, paint
 from ddplaunch.display.tables import table
+from ddplaunch.units import size
 
 if TYPE_CHECKING:
     from ddplaunch.launch.bandwidth import Bandwidth

@@ -14,11 +14,12 @@ from zlib import crc32
 
 from ddplaunch.display import messages
 from ddplaunch.display.lines import Lines
-from ddplaunch.display.style import DIM, clean, is_colourful, paint, size
+from ddplaunch.display.style import DIM, clean, is_colourful, paint
 from ddplaunch.display.terminal import Terminal, plain_unless_colourful
 from ddplaunch.errors import Problem
 from ddplaunch.events import Event, Output, Running, Step
 from ddplaunch.spec.names import fold
+from ddplaunch.units import size
 
 BAR_INTERVAL = 10.0  # Without a terminal, a progress bar becomes a line this often.
 _LABEL_COLOURS = ("36", "35", "34", "32", "33")

@@ -15,11 +15,12 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from ddplaunch.display import messages
-from ddplaunch.display.style import DIM, RED, STATE_COLOURS, YELLOW, clean, duration, paint, size
+from ddplaunch.display.style import DIM, RED, STATE_COLOURS, YELLOW, clean, duration, paint
 from ddplaunch.display.tables import table
 from ddplaunch.display.terminal import Terminal
 from ddplaunch.errors import Problem
 from ddplaunch.run.sample import GpuSample, NodeSample, Sample
+from ddplaunch.units import size
 
 if TYPE_CHECKING:
     from ddplaunch.node.runs.status import RankStatus

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from ddplaunch.display.style import BOLD, clean, count, paint, size
+from ddplaunch.display.style import BOLD, clean, count, paint
 from ddplaunch.errors import Problem
 from ddplaunch.events import Event, Listener, Output
 from ddplaunch.spec.names import fold
+from ddplaunch.units import size
 
 if TYPE_CHECKING:
     from ddplaunch.workdir.execute import Result

@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from ddplaunch.errors import Problem, SpecError
+from ddplaunch.node.core.variables import SET_FOR_RANKS
 from ddplaunch.spec.resolved import Spec
 
-_COUNTED = "Remove it; `nodes`, `gpus` and `procs` decide it."
-RESERVED = {
-    **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "NODE_RANK"), _COUNTED),
-    **{f"{scope}WORLD_SIZE": _COUNTED for scope in ("", "LOCAL_", "GROUP_", "ROLE_")},
+_FIXES = {
     "MASTER_ADDR": "Remove it, or set `address` on the first node.",
     "MASTER_PORT": "Remove it, or set `rendezvous.port`.",
-    "ROLE_NAME": "Remove it.",
-    "TORCHELASTIC_RUN_ID": "Remove it.",
-    "TORCHELASTIC_USE_AGENT_STORE": "Remove it.",
-    "TORCHELASTIC_RESTART_COUNT": "Remove it.",
     "TORCHELASTIC_MAX_RESTARTS": "Remove it, and set `restarts`.",
+    **{
+        name: "Remove it; `nodes`, `gpus` and `procs` decide it."
+        for name in SET_FOR_RANKS
+        if name.endswith(("RANK", "WORLD_SIZE"))
+    },
 }
+# Each variable that a spec cannot set, with what to do instead.
+RESERVED = {name: _FIXES.get(name, "Remove it.") for name in SET_FOR_RANKS}
 
 
 def secrets(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:

@@ -71,13 +71,6 @@ def origin(node: Node, variable: str) -> str:
     return f"`env.{variable}`" if variable in node.env else f"{variable} from `pass_env`"
 
 
-def size(count: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20)):
-        if count >= scale:
-            return f"{round(count / scale, 1):g} {unit}"
-    return f"{count >> 10} KiB"
-
-
 def _may_change(one: Inspected) -> bool:
     """`setup` may change anything. `sync` may bring an environment that the spec points to."""
     node = one.node

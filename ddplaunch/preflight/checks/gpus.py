@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, origin, size
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, origin
 from ddplaunch.preflight.devices import machine, offered
+from ddplaunch.units import size
 
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}  # By CUDA's major release.
 DESKTOP_MIB = 1024  # What a display may take without any job running.
@@ -58,7 +59,11 @@ def busy(evidence: Evidence) -> Findings:
             used, total = load["used"] or 0, load["total"]
             if load["processes"] or used > DESKTOP_MIB:
                 who = ", ".join(load["processes"][:3]) or "a process that cannot be seen from here"
-                memory = f": {size(used << 20)} of {size(total << 20)}" if total else ""
+                memory = (
+                    f": {size(used << 20, binary=True)} of {size(total << 20, binary=True)}"
+                    if total
+                    else ""
+                )
                 full = total is not None and total - used < NEEDED_MIB
                 yield one.problem(
                     f"GPU {gpu['index']} is in use by {who}{memory}.",

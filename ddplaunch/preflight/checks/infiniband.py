@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from ddplaunch.errors import Problem
 from ddplaunch.node.facts.rdma import Port
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, odd_ones, size
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, odd_ones
+from ddplaunch.units import size
 
 NAME = "infiniband"
 ENOUGH_MEMLOCK = 1 << 30
@@ -73,7 +74,8 @@ def _broken(one: Inspected) -> Findings:
         yield _unopenable(one, warning=False)
     if ports and _lacks_memlock(one):
         yield one.problem(
-            f"Locked memory is limited to {size(rdma['memlock'] or 0)}, too little for InfiniBand: "
+            f"Locked memory is limited to {size(rdma['memlock'] or 0, binary=True)}, "
+            "too little for InfiniBand: "
             "`ibv_reg_mr` would fail.",
             "Set `memlock` to unlimited in /etc/security/limits.conf, or start the container with "
             f"`--ulimit memlock=-1`. {_WAY_ROUND}",

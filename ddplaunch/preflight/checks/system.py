@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, size
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected
+from ddplaunch.units import size
 
 LOW_SHM = 1 << 30
 LOW_DISK = 1 << 30
@@ -19,7 +20,7 @@ def shm(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         space = one.facts["shm"]
         if not space["exists"] or (space["size"] and space["free"] < LOW_SHM):
-            free = size(space["free"] if space["exists"] else 0)
+            free = size(space["free"] if space["exists"] else 0, binary=True)
             yield one.problem(
                 f"/dev/shm has {free} free. NCCL and data loaders die when it fills.",
                 "Empty or enlarge it; start a container with `--shm-size=16g` or `--ipc=host`.",
@@ -34,7 +35,8 @@ def disk(evidence: Evidence) -> Findings:
         low = max(LOW_DISK, min(space["size"] // 50, 10 * LOW_DISK))
         if space["size"] and space["free"] < low:
             yield one.problem(
-                f"The disk under {one.facts['workdir']} has {size(space['free'])} free.",
+                f"The disk under {one.facts['workdir']} has "
+                f"{size(space['free'], binary=True)} free.",
                 "Make room for checkpoints, or move `workdir`.",
                 warning=True,
             )
