@@ -10,7 +10,8 @@ from ddplaunch.events import Notice, Step, ignore
 from ddplaunch.node.state import locks
 from ddplaunch.spec.resolved import Sync
 from ddplaunch.workdir.sync.changes import biggest_parts
-from ddplaunch.workdir.sync.push import Synced, push
+from ddplaunch.workdir.sync.push import Synced, push, rehearse
+from ddplaunch.workdir.sync.scan import Scan
 from tests.workdir.trees import read, write
 
 CODE = {"train.py": "one", "pkg/model.py": "two", "pkg/deep/empty": "", "latest": "-> train.py"}
@@ -243,3 +244,40 @@ def test_a_missing_source_removes_nothing(sync, source, node):
     with pytest.raises(SpecError, match="cannot read"):
         sync()
     assert read(node) == CODE
+
+
+def test_a_rehearsal_changes_nothing_and_lets_only_replaced_runs_pass(sync, source, node, connect):
+    sync()
+    job, agent = connect("a", "a")
+    job.call(locks.mark, "run-7", job.call(locks.workdir_lock))
+    write(source, {"train.py": "changed"})
+    scan = Scan(Sync(str(source), ()))
+    rehearse(scan, [agent], ignore, replaced=["run-7"])
+    assert read(node) == CODE
+    with pytest.raises(ClusterError, match="Run run-7"):
+        rehearse(scan, connect("a"), ignore, replaced=["run-8"])
+
+
+@pytest.mark.parametrize("on_the_node", ["train.py", "pkg/deep/last.pt", "pkg/model.py"])
+def test_a_rehearsal_refuses_what_the_sync_would(sync, source, node, connect, on_the_node):
+    sync()
+    shutil.rmtree(source / "pkg")
+    write(source, {"pkg": "now a file"})
+    rehearse(Scan(Sync(str(source), ())), connect("a"), ignore)
+    write(node, {on_the_node: "the node's own"})
+    rehearse(Scan(Sync(str(source), ())), connect("a"), ignore, overwrite=True)
+    with pytest.raises(ClusterError, match=f"{on_the_node}.*--overwrite"):
+        rehearse(Scan(Sync(str(source), ())), connect("a"), ignore)
+    assert read(node) == CODE | {on_the_node: "the node's own"}
+
+
+def test_the_sync_after_a_rehearsal_asks_nothing_and_sends_the_latest(
+    source, node, connect, monkeypatch
+):
+    monkeypatch.setattr("ddplaunch.workdir.sync.push.LARGE", 10)
+    scan, agents, questions = Scan(Sync(str(source), ())), connect("a"), []
+    for step in rehearse, push:
+        write(source, {"train.py": step.__name__ * 5})
+        step(scan, agents, ignore, confirm=lambda question: questions.append(question) or True)
+    assert len(questions) == 1
+    assert read(node) == read(source)

@@ -20,6 +20,6 @@ def read(root):
             f"-> {os.readlink(path)}" if path.is_symlink() else path.read_text()
         )
         for path in root.rglob("*")
-        if ".ddplaunch" not in path.relative_to(root).parts
+        if not any(part.startswith(".ddplaunch") for part in path.relative_to(root).parts)
         and (path.is_symlink() or path.is_file())
     }

@@ -17,6 +17,7 @@ class Changes:
     remove: frozenset[str] = frozenset()  # Recorded, and deleted locally.
     forget: frozenset[str] = frozenset()  # Now ignored. It stays, as it may be the job's data.
     edited: frozenset[str] = frozenset()  # Those of `put` that would replace the node's own work.
+    displaced: frozenset[str] = frozenset()  # Those of `put` that would replace a folder.
 
 
 def compare(
@@ -26,7 +27,7 @@ def compare(
     seen: Mapping[str, str | None],
 ) -> Changes:
     """`seen` is what the workdir holds wherever that is not what was `recorded`."""
-    put, keep, edited = set(), set(), set()
+    put, keep, edited, displaced = set(), set(), set(), set()
     unwanted = recorded.keys() - wanted.keys()
     forget = {path for path in unwanted if any(part in ignored for part in _lineage(path))}
     remove = unwanted - forget
@@ -41,7 +42,10 @@ def compare(
             put.add(path)
             if now and not alike(now, recorded.get(path)):
                 edited.add(path)
-    return Changes(visible or bool(put), *map(frozenset, (put, keep, remove, forget, edited)))
+            elif is_folder(now):
+                displaced.add(path)
+    sets = map(frozenset, (put, keep, remove, forget, edited, displaced))
+    return Changes(visible or bool(put), *sets)
 
 
 def union(several: Iterable[Changes]) -> Changes:

@@ -53,19 +53,49 @@ def push(
 ) -> SyncReport:
     """Make every workdir match the folder. After an error, close the agents: they hold locks."""
     scan = sync if isinstance(sync, Scan) else Scan(sync)
-    announce = _LargeUpload(listener, confirm)
     with _locked(agents, listener) as surveys:
-        tree = scan.tree(before_reading=announce)
-        owners = [agent for agent in agents if surveys[agent]["owner"] == agent.node.name]
-        compared = each(lambda agent: _compare(agent, surveys[agent], scan, tree), owners)
-        changes = {a: c for a, c in zip(owners, compared, strict=True) if c}
-        _refuse_harm(changes, surveys, overwrite)
-        announce({path: size_of(tree.signatures[path]) for path in union(changes.values()).put})
+        tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced=())
         pack = cache(partial(Parcel, scan.sync.source, tree, overwrite))
         delivery = Delivery(changes, pack, listener)
         delivery.run()
     nodes = (_synced(a, surveys[a]["owner"], delivery.receipts.get(a), listener) for a in agents)
     return SyncReport(tuple(nodes), sum(delivery.uploads))
+
+
+def rehearse(
+    scan: Scan,
+    agents: Sequence[Agent],
+    listener: Listener,
+    *,
+    overwrite: bool = False,
+    confirm: Callable[[str], bool] | None = None,
+    replaced: Collection[str] = (),
+) -> None:
+    """Raise what `push` would, once the runs in `replaced` have stopped, but change no file.
+
+    A later `push` of the same `scan` does not ask about the upload's size again.
+    """
+    with _locked(agents, listener) as surveys:
+        _plan(scan, surveys, listener, overwrite, confirm, replaced)
+
+
+def _plan(
+    scan: Scan,
+    surveys: dict[Agent, survey.Survey],
+    listener: Listener,
+    overwrite: bool,
+    confirm: Callable[[str], bool] | None,
+    replaced: Collection[str],
+) -> tuple[Tree, dict[Agent, Changes]]:
+    """What each workdir needs. Everything that can be refused beforehand is refused here."""
+    announce = partial(_announce_if_large, scan, listener, confirm)
+    tree = scan.tree(before_reading=announce)
+    owners = [agent for agent in surveys if surveys[agent]["owner"] == agent.node.name]
+    compared = each(lambda agent: _compare(agent, surveys[agent], scan, tree), owners)
+    changes = {a: c for a, c in zip(owners, compared, strict=True) if c}
+    _refuse_harm(changes, surveys, overwrite, replaced)
+    announce({path: size_of(tree.signatures[path]) for path in union(changes.values()).put})
+    return tree, changes
 
 
 @contextmanager
@@ -110,44 +140,49 @@ def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Chan
 
 
 def _refuse_harm(
-    changes: dict[Agent, Changes], surveys: dict[Agent, survey.Survey], overwrite: bool
+    changes: dict[Agent, Changes],
+    surveys: dict[Agent, survey.Survey],
+    overwrite: bool,
+    replaced: Collection[str],
 ) -> None:
     """A job may be running on any of the nodes that share a workdir, so all of them are asked."""
     disturbed = {agent.node.name for agent in changes if changes[agent].visible}
 
     def check(agent: Agent) -> None:
-        if runs := agent.call(survey.runs):
+        if runs := [run for run in agent.call(survey.runs) if run not in replaced]:
             what = f"Run {runs[0]} is using this workdir, and the sync would change its code."
             fix = f"Stop it with `ddplaunch down --run {runs[0]}`, or use another `workdir`."
             raise ClusterError(Problem(agent.node.name, what, fix))
-        if not overwrite and (edited := changes.get(agent, Changes()).edited):
-            what = f"Edited on the node, and different from yours: {_some(edited)}."
+        if overwrite or not (own := changes.get(agent)):
+            return
+        if own.edited:
+            what = f"Edited on the node, and different from yours: {_some(own.edited)}."
             fix = "Fetch the edits with `ddplaunch pull`, or replace them with `--overwrite`."
             raise ClusterError(Problem(agent.node.name, what, fix))
+        if own.displaced and (
+            held := agent.call(survey.left_in, sorted(own.displaced), sorted(own.remove))
+        ):
+            what = f"In a folder on the node where you have a file or link: {_some(held)}."
+            raise ClusterError(Problem(agent.node.name, what, "Move it, or give `--overwrite`."))
 
     each(check, [agent for agent in surveys if surveys[agent]["owner"] in disturbed])
 
 
-class _LargeUpload:
-    """Names a large upload, once: before its files are read if they are new, or else sent."""
-
-    def __init__(self, listener: Listener, confirm: Callable[[str], bool] | None) -> None:
-        self._listener = listener
-        self._confirm = confirm
-        self._named = 0
-
-    def __call__(self, sizes: dict[str, int]) -> None:
-        total = sum(sizes.values())
-        if total - self._named <= LARGE:
-            return
-        self._named = total
-        parts = ", ".join(f"{name} ({size / 1e6:,.0f} MB)" for name, size in biggest_parts(sizes))
-        what = f"`sync` is about to upload up to {total / 1e6:,.0f} MB, most of all {parts}."
-        fix = "List what the nodes do not need in .gitignore or `sync.exclude`."
-        if not self._confirm:
-            self._listener(Problem("", what, fix, warning=True))
-        elif not self._confirm(what):
-            raise SpecError(Problem("", "Nothing was uploaded.", fix))
+def _announce_if_large(
+    scan: Scan, listener: Listener, confirm: Callable[[str], bool] | None, sizes: dict[str, int]
+) -> None:
+    """Called before new files are read, and again before files are sent. It speaks only once."""
+    total = sum(sizes.values())
+    if total - scan.announced <= LARGE:
+        return
+    parts = ", ".join(f"{name} ({size / 1e6:,.0f} MB)" for name, size in biggest_parts(sizes))
+    what = f"`sync` is about to upload up to {total / 1e6:,.0f} MB, most of all {parts}."
+    fix = "List what the nodes do not need in .gitignore or `sync.exclude`."
+    if not confirm:
+        listener(Problem("", what, fix, warning=True))
+    elif not confirm(what):
+        raise SpecError(Problem("", "Nothing was uploaded.", fix))
+    scan.announced = total
 
 
 def _synced(agent: Agent, owner: str, receipt: Receipt | None, listener: Listener) -> Synced:

@@ -35,16 +35,20 @@ class Scan:
         self.sync = sync
         self.previous = Tree("", {})  # As of the last scan, which is what nodes usually have.
         self.ignored: set[str] = set()
+        self.announced = 0  # The size of the upload that the user has been told of.
+        self._is_used = False
         self._stamps: dict[str, int] = {}
         self._statuses: dict[str, os.stat_result] = {}
         self._failure: Exception | None = None
-        self._settled = time.time_ns() - _SETTLING_NS
         self._thread = threading.Thread(target=self._walk, daemon=True)
         self._thread.start()
 
     def tree(self, before_reading: Callable[[dict[str, int]], None]) -> Tree:
         """Read what is new since the last scan, after showing its sizes to `before_reading`."""
         self._thread.join()
+        if self._is_used:  # Files may have been edited since, while a run was being stopped.
+            self._walk()
+        self._is_used = True
         if self._failure:
             raise self._failure
         statuses, known = self._statuses, self.previous.signatures
@@ -63,6 +67,7 @@ class Scan:
         return tree
 
     def _walk(self) -> None:
+        self._settled = time.time_ns() - _SETTLING_NS
         with suppress(OSError, ValueError):
             version, paths, signatures, stamps = json.loads(self._index.read_bytes())
             self.previous = Tree(version, dict(zip(paths, signatures, strict=True)))

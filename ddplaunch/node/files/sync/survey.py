@@ -50,6 +50,18 @@ def look(session: Session) -> dict[str, str]:
     return {path: signature for path in paths if (signature := workdirs[session].look(path))}
 
 
+def left_in(session: Session, folders: list[str], remove: list[str]) -> list[str]:
+    """What would still be in these folders once the sync had removed what it may of `remove`."""
+    workdir, unwanted = workdirs[session], set(remove)
+    paths = (
+        os.path.relpath(f"{parent}/{name}", workdir.root)
+        for folder in folders
+        for parent, subfolders, files in os.walk(f"{workdir.root}/{folder}")
+        for name in subfolders + files
+    )
+    return [path for path in paths if not (path in unwanted and workdir.is_ours(path))]
+
+
 def runs(session: Session) -> list[str]:
     from ...state import locks  # Slow to import, and a sync with no change can do without.
 

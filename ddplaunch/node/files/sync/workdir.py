@@ -116,6 +116,10 @@ class Workdir:
             return self.signatures[path]
         return sign(f"{self.root}/{path}", status)
 
+    def is_ours(self, path: str) -> bool:
+        """Whether a sync wrote it, and nobody has changed it since."""
+        return path not in self.found and alike(self.look(path), self.signatures.get(path))
+
     def has_folder(self, path: str) -> bool:
         if path not in self._folders and self.has_folder(path.rpartition("/")[0]):
             with suppress(FileNotFoundError):
