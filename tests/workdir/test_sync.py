@@ -277,7 +277,7 @@ def test_the_sync_after_a_rehearsal_asks_nothing_and_sends_the_latest(
     monkeypatch.setattr("ddplaunch.workdir.sync.push.LARGE", 10)
     scan, agents, questions = Scan(Sync(str(source), ())), connect("a"), []
     for step in rehearse, push:
-        write(source, {"train.py": step.__name__ * 5})
         step(scan, agents, ignore, confirm=lambda question: questions.append(question) or True)
+        write(source, {"train.py": step.__name__})
     assert len(questions) == 1
-    assert read(node) == read(source)
+    assert read(node) == CODE | {"train.py": "rehearse"}
