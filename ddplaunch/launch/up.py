@@ -18,7 +18,7 @@ from ddplaunch.launch.bandwidth import Bandwidth, measure
 from ddplaunch.launch.plan import Plan, make_plan
 from ddplaunch.launch.replace import take_over
 from ddplaunch.node.facts import code
-from ddplaunch.node.rpc.session import redact
+from ddplaunch.node.rpc.redaction import redact
 from ddplaunch.node.supervisor import start
 from ddplaunch.preflight import checks
 from ddplaunch.preflight.survey import Facts, Survey, survey

@@ -1,9 +1,8 @@
-"""One launcher's visit to a node: what every function that it calls there receives first."""
+"""An agent's state: the first argument of every function that the launcher calls on a node."""
 
 from __future__ import annotations
 
 import os
-import re
 import signal
 import sys
 import threading
@@ -11,6 +10,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Iterator, NoReturn, TypedDict
 
 from .protocol import Decoder, Frame, encode
+from .redaction import redact
 
 if TYPE_CHECKING:
     import socket
@@ -44,16 +44,6 @@ def leave(*_: object) -> NoReturn:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGHUP, lambda *_: None)
     raise SystemExit
-
-
-def redact(text: str, secrets: dict[str, str]) -> str:
-    """Each line of a value is looked for by itself, since a `repr` changes the line breaks."""
-    for name, value in secrets.items():
-        for line in map(str.strip, value.splitlines()):
-            if len(line) > 3:  # Hiding every "1" would garble the text, and give the value away.
-                edge = r"\b" if len(line) < 12 and line.isalpha() else ""  # Such as "online".
-                text = re.sub(edge + re.escape(line) + edge, f"<{name}>", text)
-    return text
 
 
 class Session:

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ddplaunch.errors import ClusterError
-from ddplaunch.node.rpc.session import Refusal, redact
+from ddplaunch.node.rpc.session import Refusal
 from ddplaunch.node.shell.environment import expand, job_environment
 from ddplaunch.remote.cluster import Cluster
 from ddplaunch.spec.resolved import Node
@@ -56,9 +56,3 @@ def test_activate_stops_at_its_first_failing_line_and_shows_no_secret(environmen
 def test_a_login_that_ends_by_itself_is_named(environment):
     with pytest.raises(ClusterError, match=r"(?s)ended before it ran anything.*go away"):
         environment("echo go away; exit", ":")
-
-
-def test_redaction_finds_a_secret_in_a_repr_and_leaves_longer_words_alone():
-    secrets = {"KEY": "first-line\nsecond-line", "MODE": "online", "ONE": "1"}
-    text = f"{secrets['KEY']!r} online_net online 1"
-    assert redact(text, secrets) == "'<KEY>\\n<KEY>' online_net <MODE> 1"
