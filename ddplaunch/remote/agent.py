@@ -1,4 +1,4 @@
-"""The launcher's end of a visit to a node: it calls the functions of `node/` over there."""
+"""The launcher's end of an agent: a Python on a node that runs the functions of `node/`."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.node.rpc.protocol import Decoder, Frame, encode
 from ddplaunch.node.rpc.session import Session, Settings
 from ddplaunch.remote import bundle
-from ddplaunch.remote.transport import Connection
+from ddplaunch.remote.transport import Connection, SessionRefused
 from ddplaunch.spec.resolved import Node
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-SILENCE = 12.0  # An agent speaks every two seconds, so this much silence is a dead link.
-FIRST_WORD = 30.0  # Start-up files run before the agent can speak, and may be slow.
+SILENCE = 12.0  # An agent sends a heartbeat every two seconds, so this much silence is a dead link.
+FIRST_ANSWER = 30.0  # Start-up files run before the agent starts, and may be slow.
 
 
 class LinkLost(ClusterError):
@@ -31,6 +31,7 @@ class Agent:
     def __init__(self, node: Node, connection: Connection, secrets: dict[str, str]) -> None:
         self.node = node
         self.secrets = secrets
+        self.connection = connection
         self.login = connection.login
         self._modules = bundle.first_modules()
         self._decoder = Decoder()
@@ -45,9 +46,12 @@ class Agent:
             "env": node.env,
             "secrets": secrets,
         }
-        self._unsent = bundle.first_stage() + encode({"settings": settings})
+        self._unsent = bundle.boot_script(node) + bundle.first_stage()
+        self._unsent += encode({"settings": settings})
         try:
             self._channel = connection.open(bundle.command(node))
+        except SessionRefused:
+            raise
         except OSError as error:
             raise self._lost(f"Could not start a command over SSH: {error}.") from error
 
@@ -76,7 +80,7 @@ class Agent:
 
     def receive(self) -> Frame:
         while not self._frames:
-            patience = SILENCE if self.heard else FIRST_WORD
+            patience = SILENCE if self.heard else FIRST_ANSWER
             try:
                 data = self._channel.receive(patience)
             except TimeoutError:
@@ -99,7 +103,7 @@ class Agent:
     def _ended(self) -> ClusterError:
         if self.heard:
             return self._lost("The connection closed.")
-        said = self._channel.complaint().strip()
+        said = self._channel.stderr.text().strip()
         if said.endswith(bundle.NO_PYTHON):
             what = "The node has no Python 3.8 or later."
             fix = "Install one, or give its absolute path as `python`."

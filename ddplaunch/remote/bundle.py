@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -26,7 +27,7 @@ _USUAL_PYTHONS = "python3 python /opt/conda/bin/python ~/miniconda3/bin/python"
 
 
 def _once(function: Callable[P, R]) -> Callable[P, R]:
-    """Like `cache`, for what all nodes' threads ask at the same moment, and would each work out."""
+    """Like `cache`, but threads that call at the same moment wait for one result."""
     remembered: Callable[..., R] = cache(function)
     turn = threading.Lock()
 
@@ -39,7 +40,12 @@ def _once(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def command(node: Node) -> str:
-    """Shell code that starts the agent with the first Python 3.8+ that it finds.
+    """Runs `boot_script`, which comes on stdin. Every login shell reads this line alike."""
+    return f"""{node.enter or "exec"} sh -c 'read -r line && eval "$(printf %b "$line")"'"""
+
+
+def boot_script(node: Node) -> bytes:
+    """One line of shell code that starts the agent with the first Python 3.8+ that it finds.
 
     That need not be the job's python, which `setup` may have yet to create. A Python that does not
     fit fails before it reads stdin; the agent itself ends with 0 or by a signal.
@@ -49,17 +55,20 @@ def command(node: Node) -> str:
         f"exec(zlib.decompress(sys.stdin.buffer.read({len(first_stage())})))"
     )
     pythons = shlex.quote(sys.executable) if node.local and not node.enter else _USUAL_PYTHONS
-    if node.python:
-        pythons += " " + shlex.quote(node.python)
-    ask = shlex.quote(f"{node.activate or ':'}\ncommand -v python3 || command -v python")
-    script = (
-        f'start() {{ "$1" -IS -X utf8 -c "{reader}" ddplaunch; s=$?;'
-        " [ $s -gt 0 -a $s -lt 128 ] || exit $s; };"
-        f' for p in {pythons}; do start "$p"; done;'
-        f' start "$(TMUX=/dev/null/x ${{SHELL:-sh}} -lic {ask} </dev/null | tail -n 1)";'
-        f" echo {NO_PYTHON} >&2"
-    )
-    return f"{node.enter or 'exec'} sh -c {shlex.quote(script)}"
+    find = "echo; command -v python3 || command -v python"
+    script = f"""
+        start() {{ "$1" -IS -X utf8 -c "{reader}" ddplaunch; s=$?
+                   [ $s -gt 0 -a $s -lt 128 ] || exit $s; }}
+        for python in {pythons} {shlex.quote(node.python or "")}; do start "$python"; done
+        activate={shlex.quote(node.activate or "")}
+        ask() {{ TMUX=/dev/null/x "$@" | tail -n 1; }}
+        case $SHELL in
+          *csh) start "$(echo 'exec sh -c "{find}"' | ask $SHELL -i)";;
+          *) start "$(ask env A="$activate" ${{SHELL:-sh}} -lic 'eval "$A"; {find}' </dev/null)";;
+        esac
+        echo {NO_PYTHON} >&2
+    """
+    return os.fsencode(script.replace("\\", "\\\\").replace("\n", "\\n") + "\n")
 
 
 @_once

@@ -6,14 +6,16 @@ import queue
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from ddplaunch.errors import ClusterError, Error, Problem
 from ddplaunch.events import Listener, Notice, Step, ignore
 from ddplaunch.remote.agent import Agent, LinkLost
 from ddplaunch.remote.local import LocalConnection
-from ddplaunch.remote.transport import Connection
+from ddplaunch.remote.transport import Connection, SessionRefused
 from ddplaunch.spec.resolved import Node
 
 if TYPE_CHECKING:
@@ -24,8 +26,13 @@ R = TypeVar("R")
 Ask = Callable[[str], str]
 
 
-def as_they_end(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[int, R | Error]]:
-    """Run `work` on all items at once. Yields each one's index, with its result or its error."""
+def as_they_end(
+    work: Callable[[T], R], items: Iterable[T], enough: Callable[[], bool] | None = None
+) -> Iterator[tuple[int, R | Error]]:
+    """Run `work` on all items at once. Yields each one's index, with its result or its error.
+
+    Once `enough()` is true, those that have not ended are no longer waited for.
+    """
     ended: queue.SimpleQueue[tuple[int, R | BaseException]] = queue.SimpleQueue()
 
     def run(index: int, item: T) -> None:
@@ -38,10 +45,17 @@ def as_they_end(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[in
     threads = [threading.Thread(target=run, args=pair, daemon=True) for pair in enumerate(items)]
     for thread in threads:
         thread.start()
-    for _ in threads:
-        index, result = ended.get()
+    waiting = len(threads)
+    while waiting:
+        try:
+            index, result = ended.get(timeout=0.1 if enough else None)
+        except queue.Empty:
+            if enough and enough():
+                return
+            continue
         if isinstance(result, BaseException) and not isinstance(result, Error):
             raise result
+        waiting -= 1
         yield index, result
 
 
@@ -60,14 +74,14 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Cluster:
-    """One connection a node, made when it is first needed and again after it breaks."""
+    """Connects to a node when it is first needed, and again after the connection breaks."""
 
     def __init__(self, listener: Listener = ignore, ask: Ask | None = None) -> None:
         self.listener = listener
         self._ask = ask
         self._dialer: Dialer | None = None
-        self._connections: dict[str, Connection] = {}
-        self._dialling: dict[str, threading.Lock] = {}
+        self._connections: defaultdict[str, list[Connection]] = defaultdict(list)
+        self._node_locks: dict[str, threading.Lock] = {}
         self._failures: dict[str, tuple[float, ClusterError]] = {}
         self._agents: set[Agent] = set()
         self._lock = threading.Lock()
@@ -75,17 +89,19 @@ class Cluster:
 
     def agent(self, node: Node, secrets: dict[str, str] | None = None) -> Agent:
         """A new agent on `node`. It lasts until it is dismissed or the cluster closes."""
-        with self._dialling.setdefault(node.name, threading.Lock()):
-            connection = self._connections.get(node.name) or self._reconnect(node)
-        try:
-            if self._closed:
-                raise ClusterError(Problem(node.name, "The connection was closed."))
-            agent = Agent(node, connection, secrets or {})
-        except ClusterError:
-            self.disconnect(node)
-            raise
-        self._agents.add(agent)
-        return agent
+        with self._node_locks.setdefault(node.name, threading.Lock()):
+            # sshd's `MaxSessions` limits the agents on one connection. More take another.
+            for connection in self._connections[node.name][:]:
+                with suppress(SessionRefused):
+                    return self._start_agent(node, connection, secrets or {})
+            connection = self._connect_unless_just_failed(node)
+            self._connections[node.name].append(connection)
+            try:
+                return self._start_agent(node, connection, secrets or {})
+            except SessionRefused:
+                self._drop(node, connection)
+                what = "The login works, but its sshd runs no command."
+                raise ClusterError(Problem(node.name, what, "Raise `MaxSessions` there.")) from None
 
     def agents(self, nodes: Iterable[Node], secrets: dict[str, str] | None = None) -> list[Agent]:
         """An agent on every node, or an error that names all the nodes that cannot be reached."""
@@ -97,7 +113,7 @@ class Cluster:
         try:
             return work(agent)
         except LinkLost:
-            self.disconnect(node)
+            self._drop(node, agent.connection)
             raise
         finally:
             self.dismiss(agent)
@@ -107,7 +123,7 @@ class Cluster:
         agent.close()
 
     def disconnect(self, node: Node) -> None:
-        if connection := self._connections.pop(node.name, None):
+        for connection in self._connections.pop(node.name, ()):
             connection.close()
 
     def close(self) -> None:
@@ -115,7 +131,8 @@ class Cluster:
         for agent in list(self._agents):
             self.dismiss(agent)
         while self._connections:
-            self._connections.popitem()[1].close()
+            for connection in self._connections.popitem()[1]:
+                connection.close()
         if self._dialer:
             self._dialer.close()
 
@@ -125,17 +142,35 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _reconnect(self, node: Node) -> Connection:
+    def _start_agent(self, node: Node, connection: Connection, secrets: dict[str, str]) -> Agent:
+        if secrets and (distrust := connection.distrust):
+            what = f"{distrust.what} The values of `pass_env` are not sent to it."
+            raise ClusterError(Problem(node.name, what, distrust.fix))
+        try:
+            if self._closed:
+                raise ClusterError(Problem(node.name, "The connection was closed."))
+            agent = Agent(node, connection, secrets)
+        except ClusterError:
+            self._drop(node, connection)
+            raise
+        self._agents.add(agent)
+        return agent
+
+    def _drop(self, node: Node, connection: Connection) -> None:
+        with suppress(ValueError):  # Another thread was first.
+            self._connections[node.name].remove(connection)
+        connection.close()
+
+    def _connect_unless_just_failed(self, node: Node) -> Connection:
         # A command that asks two questions should not wait twice for a dead node.
         when, error = self._failures.get(node.name, (0.0, None))
         if error and time.monotonic() - when < 1:
             raise error
         try:
-            connection = self._connections[node.name] = self._connect(node)
+            return self._connect(node)
         except ClusterError as failure:
             self._failures[node.name] = time.monotonic(), failure
             raise
-        return connection
 
     def _connect(self, node: Node) -> Connection:
         self.listener(Step(node.name, "connecting"))
@@ -146,9 +181,8 @@ class Cluster:
             return LocalConnection()
         with self._lock:
             if not self._dialer:
-                from ddplaunch.remote.ssh.dialer import (
-                    Dialer,  # Slow to import, and `local` can do without.
-                )
+                # Slow to import, and `local` can do without.
+                from ddplaunch.remote.ssh.dialer import Dialer
 
                 self._dialer = Dialer(self._ask, lambda text: self.listener(Notice(text)))
         return self._dialer.connect(node)

@@ -14,6 +14,6 @@ class Dropped(Failure):
     """The other end hung up, so dialling again may help."""
 
 
-def last_line(output: bytes) -> str:
-    """A program's last words, to quote in a message."""
-    return output.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")[:300]
+def last_line(output: str) -> str:
+    """Of a program's output, to quote in a message."""
+    return output.strip().rpartition("\n")[2].rstrip(".")[:300]

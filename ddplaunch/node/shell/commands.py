@@ -29,7 +29,7 @@ def set_up(session: Session, code: str) -> int:
             variables[f"DDPLAUNCH_{name}_"] = job[name]
             code = f'export {name}="$DDPLAUNCH_{name}_"; unset DDPLAUNCH_{name}_; {code}'
     shell = LoginShell(session, code, variables)
-    with _ending_with_the_visit():
+    with _killed_if_the_launcher_leaves():
         for data in shell:
             session.send({}, data)
     forget_login()
@@ -45,7 +45,7 @@ def execute(session: Session, command: list[str]) -> int:
     elif command[0] == "python" and python:
         command = [python, *command[1:]]
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
-    with _ending_with_the_visit():
+    with _killed_if_the_launcher_leaves():
         try:
             process = subprocess.Popen(
                 command,
@@ -87,7 +87,7 @@ def _folder(session: Session) -> str:
 
 
 @contextmanager
-def _ending_with_the_visit() -> Iterator[None]:
+def _killed_if_the_launcher_leaves() -> Iterator[None]:
     try:
         yield
     except SystemExit:

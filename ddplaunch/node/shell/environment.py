@@ -7,15 +7,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..core.variables import is_torchruns
 from ..rpc.session import Refusal, Session
-from .login import LoginShell, last_lines
+from .login import LoginShell, in_other_shell, last_lines, other_shell
 
 LOGIN_TIMEOUT = 120
-# Some providers preset these for their own launcher. Here they belong to torchrun.
-_TORCHRUNS = re.compile(
-    r"(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)"
-    r"|TORCHELASTIC_(RESTART_COUNT|MAX_RESTARTS|RUN_ID|USE_AGENT_STORE|ERROR_FILE)|PET_\w+"
-)
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})")
 _CUT = "-ddplaunch-cut-"
 _DUMP = f"""
@@ -34,7 +30,7 @@ def job_environment(session: Session, prepared: bool = True) -> Environment:
     """Before `sync` and `setup` have run (`prepared` is false), `activate` is left out."""
     settings = session.settings
     login, alias = _log_in(session, settings["activate"] if prepared else None)
-    variables = {name: value for name, value in login.items() if not _TORCHRUNS.fullmatch(name)}
+    variables = {name: value for name, value in login.items() if not is_torchruns(name)}
     variables.update(settings["secrets"], PWD=session.workdir)
     for name, text in settings["env"].items():
         variables[name] = expand(name, text, variables, strict=prepared)
@@ -78,15 +74,21 @@ def _log_in(session: Session, activate: str | None) -> tuple[dict[str, str], str
     variables = {**os.environ, **session.settings["secrets"]}
     if session.settings["shell"] == "local" and not activate:
         return variables, None
-    shell = LoginShell(session, (activate or ":") + _DUMP, variables, LOGIN_TIMEOUT)
-    try:
-        said, *parts = b"".join(shell).split(_CUT.encode())
-    except TimeoutError:
-        raise Refusal(
-            f"Logging in{' and `activate`' if activate else ''} took over {LOGIN_TIMEOUT} s.",
-            "Look for a command that waits in the start-up files; move slow work to `setup`.",
-        ) from None
-    if len(parts) != 3:
+    ways = [activate or ":"]
+    if activate and other_shell():  # It may be written for bash, or for the user's own shell.
+        ways.append(in_other_shell(activate))
+    for code in ways:
+        shell = LoginShell(session, code + _DUMP, variables, LOGIN_TIMEOUT)
+        try:
+            said, *parts = b"".join(shell).split(_CUT.encode())
+        except TimeoutError:
+            raise Refusal(
+                f"Logging in{' and `activate`' if activate else ''} took over {LOGIN_TIMEOUT} s.",
+                "Look for a command that waits in the start-up files; move slow work to `setup`.",
+            ) from None
+        if len(parts) == 3:
+            break
+    else:
         raise Refusal(
             f"`activate` failed with exit code {shell.status}: {last_lines(said)}",
             "Log in, run it in the workdir, and correct it in the spec.",

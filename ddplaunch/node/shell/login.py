@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -12,9 +13,10 @@ from ..rpc.session import Refusal, Session
 from ..system import processes
 
 _READY = "-ddplaunch-ready-"
+_EXPORTS = "-ddplaunch-exports-"
 _PROFILES = ("~/.bash_profile", "~/.bash_login", "~/.profile")
 # Login scripts that start tmux or screen first test whether they are already inside one.
-_DISGUISE = {"TMUX": "/dev/null/ddplaunch,0,0", "STY": "ddplaunch", "TERM": "screen"}
+_INSIDE_TMUX = {"TMUX": "/dev/null/ddplaunch,0,0", "STY": "ddplaunch", "TERM": "screen"}
 # The trap stops at the first of the user's own commands that fails. `set -e` would also reach into
 # the scripts that they source, which are not written for it. Bash would announce its exit.
 _SCRIPT = f"""
@@ -33,11 +35,13 @@ class LoginShell:
     def __init__(
         self, session: Session, code: str, variables: dict[str, str], timeout: float | None = None
     ) -> None:
+        if other_shell():
+            code = f"{{ {in_other_shell('')}; }} >/dev/null 2>&1 || :\n{code}"
         self._session = session
         self._timeout = timeout
         self._variables = {
             **variables,
-            **_DISGUISE,
+            **_INSIDE_TMUX,
             "DDPLAUNCH_CODE": code,
             "DDPLAUNCH_WORKDIR": session.workdir,
         }
@@ -66,7 +70,7 @@ class LoginShell:
                 if data:
                     yield data
         finally:
-            self._adopt_strays()
+            self._note_login_daemons()
         self.status = shell.returncode
         if banner is not None:
             raise Refusal(
@@ -74,14 +78,36 @@ class LoginShell:
                 "Guard the line of its start-up file that does so with `[ -t 0 ] && …`.",
             )
 
-    def _adopt_strays(self) -> None:
+    def _note_login_daemons(self) -> None:
         """Daemons that a login starts, such as ssh-agent, last only as long as we need them."""
         processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 0)
-        strays = self._session.strays
+        daemons = self._session.strays
         with suppress(ChildProcessError):  # No child at all, which spares reading /proc.
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            strays += processes.descendants(os.getpid())
-            self._session.cleanup.callback(processes.send, strays, signal.SIGKILL)
+            daemons += processes.descendants(os.getpid())
+            self._session.cleanup.callback(processes.send, daemons, signal.SIGKILL)
+
+
+def other_shell() -> str | None:
+    """The user's shell, if it is one that cannot read our scripts."""
+    shell = os.environ.get("SHELL", "")
+    return shell if shell.endswith(("csh", "fish")) else None
+
+
+def in_other_shell(code: str) -> str:
+    """Code for bash that runs `code` in a login of `other_shell`, and takes over its variables."""
+    shell = other_shell() or ""
+    dump = f'/bin/sh -c "echo; echo {_EXPORTS}; export -p"'
+    if shell.endswith("fish"):
+        run = shlex.join([shell, "-lic", f"{code or 'true'}\nand exec {dump}"]) + " </dev/null"
+    else:  # csh is an interactive login only with a dash before its name, and commands on stdin.
+        lines = shlex.quote(f"{code or 'echo'}\nif ($status == 0) exec {dump}\nexit 1")
+        run = f"printf '%s\\n' {lines} | (exec -a -{os.path.basename(shell)} {shell} -i)"
+    return (
+        f"_said=$(export {' '.join(f'{n}={v}' for n, v in _INSIDE_TMUX.items())}; {run} 2>&1 || :);"
+        f' case $_said in *"\n{_EXPORTS}\n"*) eval "${{_said##*{_EXPORTS}}}" 2>/dev/null || :;'
+        ' unset TMUX STY; TERM=dumb;; *) echo "$_said"; false;; esac'
+    )
 
 
 def last_lines(output: bytes, count: int = 5) -> str:

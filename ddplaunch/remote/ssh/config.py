@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ddplaunch.remote.ssh.failure import Failure, last_line
+from ddplaunch.remote.failure import Failure, last_line
 
 ANY_HOST = "ddplaunch-any-host.invalid"
 # The hosts that ssh takes as written. It rewrites capitals, and addresses such as 10.1.
@@ -113,7 +113,7 @@ def _fill(text: str, tokens: Mapping[str, str]) -> str:
     return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
 
-def singled_out(config: Iterable[str]) -> list[str]:
+def hosts_with_own_settings(config: Iterable[str]) -> list[str]:
     """Patterns that cover every host which these lines may treat unlike any other."""
     patterns = []
     for line in config:
@@ -150,13 +150,13 @@ class Config:
         return Settings(target, values)
 
     def _ordinary(self, target: Target) -> str | None:
-        if not PLAIN_HOST.fullmatch(target.host) or singled_out(target.options):
+        if not PLAIN_HOST.fullmatch(target.host) or hosts_with_own_settings(target.options):
             return None
         with self._lock:
             if self._special is None:
                 self._shared[target.flags], files = _ask(ANY_HOST, target.flags)
                 text = "\n".join(Path(file).read_text(errors="replace") for file in files)
-                self._special = singled_out(text.splitlines())
+                self._special = hosts_with_own_settings(text.splitlines())
             if any(matches(host, p) for host in (target.host, ANY_HOST) for p in self._special):
                 return None
             if target.flags not in self._shared:
@@ -177,7 +177,7 @@ def _ask(host: str, flags: tuple[str, ...]) -> tuple[str, list[str]]:
     if ssh.returncode:
         errors = [line for line in log if not line.startswith((b"debug", b"OpenSSH_"))]
         raise Failure(
-            f"ssh refuses its settings: {last_line(b''.join(errors[:1]))}.",
+            f"ssh refuses its settings: {last_line(os.fsdecode(b''.join(errors[:1])))}.",
             "Correct ~/.ssh/config, or the node's SSH options.",
         )
     reading = b"debug1: Reading configuration data "

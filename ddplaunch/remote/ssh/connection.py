@@ -1,4 +1,4 @@
-"""A logged-in session, and its commands, as `ddplaunch.transport` describes them."""
+"""A logged-in session, and its commands, as `remote/transport.py` describes them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from contextlib import contextmanager
 
 import paramiko
 
+from ddplaunch.remote.failure import Failure
 from ddplaunch.remote.ssh.session import PACKET, Session, execute, read
 from ddplaunch.remote.ssh.waiting import within
-from ddplaunch.remote.ssh.wire import STALL_SECONDS, abandon
-from ddplaunch.remote.transport import Login
+from ddplaunch.remote.ssh.wire import STALL_SECONDS, close_channel
+from ddplaunch.remote.streams import Stderr
+from ddplaunch.remote.transport import Login, SessionRefused
 
 OPEN_SECONDS = 10.0
-COMPLAINT_BYTES = 4096
 
 
 @contextmanager
@@ -30,15 +31,8 @@ class SshChannel:
         self._session = session
         self._channel = channel
         self._sending = threading.Lock()
-        self._stderr = b""
         channel.settimeout(STALL_SECONDS)
-        self._drain = threading.Thread(target=self._drain_stderr, name="ssh-stderr", daemon=True)
-        self._drain.start()
-
-    def _drain_stderr(self) -> None:
-        """Unread stderr would use up the window that stdout shares."""
-        while data := read(self._channel, self._channel.in_stderr_buffer, None):
-            self._stderr = (self._stderr + data)[-COMPLAINT_BYTES:]
+        self.stderr = Stderr(lambda: read(channel, channel.in_stderr_buffer, None))
 
     def send(self, data: bytes) -> None:
         sent = 0
@@ -52,28 +46,29 @@ class SshChannel:
     def receive(self, timeout: float) -> bytes:
         return read(self._channel, self._channel.in_buffer, max(timeout, 0.0))
 
-    def complaint(self) -> str:
-        if self._channel.eof_received or self._channel.closed:
-            self._drain.join(1)
-        return self._stderr.decode(errors="replace")
-
     def close(self) -> None:
-        abandon(self._channel)
+        close_channel(self._channel)
 
 
 class SshConnection:
-    def __init__(self, session: Session, login: Login) -> None:
+    def __init__(self, session: Session, login: Login, distrust: Failure | None) -> None:
         self.session = session
         self.login = login
+        self.distrust = distrust
 
     def open(self, command: str) -> SshChannel:
         def start() -> SshChannel:
-            channel = self.session.open_session(timeout=OPEN_SECONDS)
+            try:
+                channel = self.session.open_session(timeout=OPEN_SECONDS + 1)
+            except paramiko.SSHException as error:
+                if self.session.active:
+                    raise SessionRefused from error
+                raise
             execute(channel, command)
             return SshChannel(self.session, channel)
 
         with _as_os_error():
-            return within(OPEN_SECONDS + 1, start)  # A full link blocks even the request.
+            return within(OPEN_SECONDS, start)  # A full link blocks even the request.
 
     def close(self) -> None:
         self.session.close()

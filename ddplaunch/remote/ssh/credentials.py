@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import paramiko
 from paramiko import common
 
+from ddplaunch.remote.failure import Failure
 from ddplaunch.remote.ssh.config import Settings
-from ddplaunch.remote.ssh.failure import Failure
 from ddplaunch.remote.ssh.keys import CERTIFIED, Identity, Keyring
 from ddplaunch.remote.ssh.prompts import TRIES, Passwords, Prompts
 from ddplaunch.remote.ssh.session import Field, Session, pack
@@ -52,15 +52,15 @@ class Credentials:
         port = "" if self.settings.port == 22 else f":{self.settings.port}"
         return f"{self.settings.user}@{self.settings.hostname}{port}"
 
-    def present(self, session: Session, suspicion: Failure | None) -> None:
-        """Log in, or raise Failure. A host under `suspicion` is told no secret."""
+    def present(self, session: Session, distrust: Failure | None) -> None:
+        """Log in, or raise Failure. With `distrust`, no password is sent."""
         session.post(common.MSG_SERVICE_REQUEST, "ssh-userauth")
         session.login_reply()
         offered, self._guess = list(self._guess), ()
         passed: set[bytes | str] = set()  # Each was one step of several.
         asked = False
         while True:
-            attempt = self._attempt(session, offered, passed, suspicion)
+            attempt = self._attempt(session, offered, passed, distrust)
             if not attempt:
                 if asked:
                     raise self._refusal(offered)
@@ -87,7 +87,7 @@ class Credentials:
         session: Session,
         offered: list[str],
         passed: set[bytes | str],
-        suspicion: Failure | None,
+        distrust: Failure | None,
     ) -> Attempt | None:
         """Try the next thing, if any is left."""
         preferred = self.settings.get("preferredauthentications") or ",".join(SWITCHES)
@@ -96,8 +96,8 @@ class Credentials:
                 continue
             if method == "publickey":
                 attempt = self._try_key(session, passed)
-            elif suspicion:
-                raise suspicion
+            elif distrust:
+                raise distrust
             elif method == "password":
                 attempt = self._try_password(session)
             else:

@@ -15,10 +15,10 @@ import paramiko
 from paramiko.ssh_exception import IncompatiblePeer
 
 from ddplaunch.errors import ClusterError, Problem
+from ddplaunch.remote.failure import Dropped, Failure, last_line
 from ddplaunch.remote.ssh.config import Config, Settings, Target
 from ddplaunch.remote.ssh.connection import SshConnection
 from ddplaunch.remote.ssh.credentials import Credentials
-from ddplaunch.remote.ssh.failure import Dropped, Failure
 from ddplaunch.remote.ssh.keys import Keyring
 from ddplaunch.remote.ssh.known_hosts import KnownHost, key_line
 from ddplaunch.remote.ssh.prompts import Passwords, Prompts
@@ -37,9 +37,9 @@ QUIET_SECONDS = 2.0
 class Jump:
     """A jump host. The nodes behind it share a session, since sshd limits logins at once."""
 
-    passwords: Passwords  # Its own, since a node has no business with them.
+    passwords: Passwords  # Its own, so that none is sent to a node.
     lock: threading.Lock = field(default_factory=threading.Lock)
-    sessions: list[Session] = field(default_factory=list)  # The last is the one in use.
+    connections: list[SshConnection] = field(default_factory=list)  # The last is the one in use.
     failure: tuple[float, Failure] | None = None
 
 
@@ -68,8 +68,8 @@ class Dialer:
 
     def close(self) -> None:
         for jump in self._jumps.copy().values():
-            while jump.sessions:
-                jump.sessions.pop().close()
+            while jump.connections:
+                jump.connections.pop().close()
 
     def _reach(
         self,
@@ -77,9 +77,9 @@ class Dialer:
         passwords: Passwords,
         password_env: str | None,
         deadline: Deadline,
-        beyond: tuple[Target, ...],
+        later_hops: tuple[Target, ...],
     ) -> SshConnection:
-        """Log in to `target`, on the way to the jump hosts `beyond` it."""
+        """Log in to `target`, which may be a jump host on the way to `later_hops`."""
         settings = self._config.resolve(target)
         if settings.hostname == "ssh.runpod.io":
             raise Failure(
@@ -92,7 +92,7 @@ class Dialer:
         while True:
             refused = len(credentials.refused)
             try:
-                wire = self._wire(settings, deadline, beyond)
+                wire = self._wire(settings, known, deadline, later_hops)
                 return self._log_in(wire, settings, known, credentials, deadline)
             except Dropped:
                 if len(credentials.refused) > refused:
@@ -116,7 +116,7 @@ class Dialer:
             "sock": wire,
             "transport_factory": lambda *_, **__: session,
             "auth_strategy": SimpleNamespace(
-                authenticate=lambda transport: credentials.present(transport, known.suspicion)
+                authenticate=lambda transport: credentials.present(transport, known.distrust)
             ),
         }
         # Fabric is kept from reading ssh_config, of which it understands too little. A connection
@@ -132,16 +132,22 @@ class Dialer:
                 raise _explain(error, session, settings) from None
             raise
         host_key = key_line(session.get_remote_server_key())
-        return SshConnection(
-            session, Login(settings.hostname, settings.port, settings.user, host_key)
-        )
+        login = Login(settings.hostname, settings.port, settings.user, host_key)
+        return SshConnection(session, login, known.distrust)
 
-    def _wire(self, settings: Settings, deadline: Deadline, beyond: tuple[Target, ...]) -> Wire:
+    def _wire(
+        self,
+        settings: Settings,
+        known: KnownHost,
+        deadline: Deadline,
+        later_hops: tuple[Target, ...],
+    ) -> Wire:
         if settings.get("proxycommand"):
             return Proxy(settings.proxy_command)
         if not (hop := settings.jump):
             return dial(settings, deadline)
-        session = self._jump_session(hop, deadline, beyond)
+        jump = self._jump_connection(hop, deadline, later_hops)
+        session, known.jump_distrust = jump.session, jump.distrust
         ends = (settings.hostname, settings.port), ("127.0.0.1", 0)
         try:
             seconds = deadline.left()
@@ -157,29 +163,31 @@ class Dialer:
                 "Check its address as seen from there, and that TCP forwarding is allowed.",
             ) from None
 
-    def _jump_session(self, hop: Target, deadline: Deadline, beyond: tuple[Target, ...]) -> Session:
-        if hop in beyond:
+    def _jump_connection(
+        self, hop: Target, deadline: Deadline, later_hops: tuple[Target, ...]
+    ) -> SshConnection:
+        if hop in later_hops:
             raise Failure(
                 "It is its own jump host.", f"Give {hop.host} `ProxyJump none` in ~/.ssh/config."
             )
         jump = self._jumps.setdefault(hop, Jump(Passwords(self._prompts)))
         began = time.monotonic()
-        with _turn(jump.lock, deadline):
+        with _holding(jump.lock, deadline):
             if jump.failure and jump.failure[0] > began:
                 raise jump.failure[1]
-            if not (jump.sessions and _answers(jump.sessions[-1])):
+            if not (jump.connections and _is_alive(jump.connections[-1].session)):
                 try:
-                    way = self._reach(hop, jump.passwords, None, deadline, (*beyond, hop))
+                    way = self._reach(hop, jump.passwords, None, deadline, (*later_hops, hop))
                 except Failure as cause:
                     failure = Failure(f"Jump host {hop.host}: {cause.what}", cause.fix)
                     jump.failure = (time.monotonic(), failure)
                     raise failure from None
-                jump.sessions.append(way.session)
-            return jump.sessions[-1]
+                jump.connections.append(way)
+            return jump.connections[-1]
 
 
 @contextmanager
-def _turn(lock: threading.Lock, deadline: Deadline) -> Iterator[None]:
+def _holding(lock: threading.Lock, deadline: Deadline) -> Iterator[None]:
     """Wait a little past the deadline, since the holder's own failure will say more."""
     while not lock.acquire(timeout=0.5):
         if not deadline.allows(-1):
@@ -190,9 +198,9 @@ def _turn(lock: threading.Lock, deadline: Deadline) -> Iterator[None]:
         lock.release()
 
 
-def _answers(session: Session) -> bool:
+def _is_alive(session: Session) -> bool:
     """A link that died in silence still looks open."""
-    if session.active and time.monotonic() - session.wire.heard > QUIET_SECONDS:
+    if session.active and time.monotonic() - session.wire.last_data_at > QUIET_SECONDS:
         try:
             within(QUIET_SECONDS, lambda: session.global_request("keepalive@openssh.com"))
         except (OSError, EOFError, paramiko.SSHException):
@@ -216,7 +224,7 @@ def _explain(error: Exception, session: Session, settings: Settings) -> Failure:
             return Dropped("It hung up during the login.", "Look in its sshd's log for the reason.")
         return Failure(f"The login failed: {error}.", "See whether `ssh -v` gets further.")
     if isinstance(session.wire, Proxy):
-        said = session.wire.complaint() or "no SSH server answered"
+        said = last_line(session.wire.child.stderr.text()) or "no SSH server answered"
         return Dropped(f"Its ProxyCommand failed: {said}.", "Check that command in ~/.ssh/config.")
     if isinstance(error, TimeoutError):
         return Failure(f"Port {port} is open, but no SSH server answers there.", CHECK_ADDRESS)

@@ -20,8 +20,8 @@ import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
+from ddplaunch.remote.failure import Failure
 from ddplaunch.remote.ssh.config import Settings, matches
-from ddplaunch.remote.ssh.failure import Failure
 from ddplaunch.remote.ssh.keys import CERTIFIED, public_blob
 
 SUPPORTED = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)))
@@ -98,7 +98,8 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         self._own = [entry for entry in entries if entry.covers(self._name)]
         # An entry without the port can vouch for a key, but is no evidence against one.
         self._entries = self._own + [e for e in entries if not plain and e.covers(self._bare)]
-        self.suspicion: Failure | None = None  # A changed key that the user's settings let pass.
+        self.distrust: Failure | None = None  # A changed key that the user's settings let pass.
+        self.jump_distrust: Failure | None = None  # The same, of the jump host that leads here.
 
     def key_types(self) -> list[str]:
         """The algorithms to ask for, beginning with those that can be verified."""
@@ -142,13 +143,15 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
 
     def _changed(self, key: paramiko.PKey, file: str) -> None:
         forget = shlex.join(["ssh-keygen", "-f", file, "-R", self._name])
-        self.suspicion = Failure(
+        self.distrust = Failure(
             f"Its host key has changed, to {_fingerprint(key)}.",
             f"Someone may be intercepting. If the machine was replaced, run: {forget}",
         )
         if self._settings.enabled("stricthostkeychecking"):
-            raise self.suspicion
-        self._tell(f"The host key of {self._name} has changed, so no password is sent to it.")
+            raise self.distrust
+        self._tell(
+            f"The host key of {self._name} has changed, so no password or secret is sent to it."
+        )
 
     def _new(self, key: paramiko.PKey) -> None:
         settings = self._settings
@@ -157,6 +160,11 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
                 f"Its host key {_fingerprint(key)} is new, and your SSH settings take no new ones.",
                 "Verify the key, and add it to known_hosts.",
             )
+        if jump := self.jump_distrust:
+            # A known key would show that this is the node. A new one may be the interceptor's.
+            what = "Its host key is new, and the host key of a jump host before it has changed."
+            self.distrust = Failure(what, jump.fix)
+            return
         hosts = self._name
         if settings.enabled("hashknownhosts"):
             hosts = _hashed(hosts, os.urandom(20))

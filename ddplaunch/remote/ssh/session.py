@@ -48,16 +48,16 @@ def pack(*fields: Field) -> bytes:
     return message.asbytes()
 
 
-class _Untimed(Packetizer):
+class _PacketizerWithoutTimer(Packetizer):
     def start_handshake(self, timeout: float) -> None:
         """paramiko's timer is a thread that outlives a failed handshake."""
 
 
-class _ChannelOutlet:
-    """Stands between a channel and its session, and lets nothing follow the channel's CLOSE.
+class _ChannelSender:
+    """Sends a channel's messages to its session, and drops any that would follow its CLOSE.
 
-    paramiko's threads race there, and sshd answers with the end of the whole session: on a jump
-    host, that of every node.
+    paramiko's threads can send one late, and sshd then ends the whole session: on a jump host,
+    that of every node.
     """
 
     def __init__(self, session: Session) -> None:
@@ -92,7 +92,7 @@ class Session(paramiko.Transport):
         self, wire: Wire, settings: Settings, key_types: Sequence[str], deadline: Deadline
     ) -> None:
         stream: Any = wire
-        super().__init__(stream, WINDOW, PACKET, packetizer_class=_Untimed)
+        super().__init__(stream, WINDOW, PACKET, packetizer_class=_PacketizerWithoutTimer)
         self.name = f"ssh-{settings.hostname}"
         self.wire = wire
         self._deadline = deadline
@@ -142,7 +142,7 @@ class Session(paramiko.Transport):
 
     def open_channel(self, *args: Any, **keywords: Any) -> paramiko.Channel:
         channel = super().open_channel(*args, **keywords)
-        channel.transport = cast(Session, _ChannelOutlet(self))
+        channel.transport = cast(Session, _ChannelSender(self))
         return channel
 
     def login_reply(self) -> tuple[int, paramiko.Message]:
@@ -174,8 +174,8 @@ def read(channel: paramiko.Channel, pipe: BufferedPipe[Any], timeout: float | No
 
 
 def _post_on(channel: paramiko.Channel, kind: int, *fields: Field) -> None:
-    outlet = cast(_ChannelOutlet, channel.transport)
-    outlet._send_user_message(_message(kind, channel.remote_chanid, *fields))
+    sender = cast(_ChannelSender, channel.transport)
+    sender._send_user_message(_message(kind, channel.remote_chanid, *fields))
 
 
 def _message(kind: int, *fields: Field) -> paramiko.Message:

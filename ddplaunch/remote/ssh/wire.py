@@ -6,15 +6,14 @@ import contextlib
 import errno
 import os
 import socket
-import subprocess
-import tempfile
 import time
 
 import paramiko
 
+from ddplaunch.remote.failure import Failure
 from ddplaunch.remote.ssh.config import Settings
-from ddplaunch.remote.ssh.failure import Failure, last_line
 from ddplaunch.remote.ssh.waiting import Deadline, within
+from ddplaunch.remote.streams import Child, close_socket
 
 STALL_SECONDS = 60.0
 CHECK_ADDRESS = "Check that it is running, and its address and `ssh_port`."
@@ -26,7 +25,7 @@ class Wire:
     def __init__(self, stream: socket.socket | paramiko.Channel) -> None:
         self._stream = stream
         self._closed = False
-        self.heard = 0.0  # When bytes last came, on the monotonic clock.
+        self.last_data_at = 0.0  # On the monotonic clock.
 
     def settimeout(self, seconds: float) -> None:
         self._stream.settimeout(seconds)
@@ -41,7 +40,7 @@ class Wire:
         except (OSError, EOFError):
             return b""
         if data:
-            self.heard = time.monotonic()
+            self.last_data_at = time.monotonic()
         return data
 
     def send(self, data: bytes) -> int:
@@ -55,15 +54,13 @@ class Wire:
     def close(self) -> None:
         self._closed = True
         if isinstance(self._stream, paramiko.Channel):
-            abandon(self._stream)
-            return
-        with contextlib.suppress(OSError):
-            self._stream.shutdown(socket.SHUT_RDWR)  # Wakes the reader, which close() does not.
-        self._stream.close()
+            close_channel(self._stream)
+        else:
+            close_socket(self._stream)
 
 
-def abandon(channel: paramiko.Channel) -> None:
-    """Close a channel, even if the link is too full to carry the news."""
+def close_channel(channel: paramiko.Channel) -> None:
+    """Close a channel, even if the link is too full to tell the other end."""
     if not channel.closed:
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
             within(0.2, channel.close)
@@ -71,33 +68,15 @@ def abandon(channel: paramiko.Channel) -> None:
 
 class Proxy(Wire):
     def __init__(self, command: str) -> None:
-        ours, theirs = socket.socketpair()
-        super().__init__(ours)
-        self._said = ""
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the wire)
         # It keeps the terminal for its prompts, but must outlive Ctrl-C to carry the order to stop.
-        deaf = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+        ignoring_ctrl_c = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"]
         shell = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"]
-        with theirs:
-            self._process = subprocess.Popen(
-                deaf + shell, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._stderr
-            )
-
-    def complaint(self) -> str:
-        with contextlib.suppress(ValueError, OSError):  # Once closed, what it said is kept.
-            self._said = last_line(os.pread(self._stderr.fileno(), 1 << 16, 0))
-        return self._said
+        self.child = Child(ignoring_ctrl_c + shell)
+        super().__init__(self.child.socket)
 
     def close(self) -> None:
         super().close()
-        self._process.terminate()
-        try:
-            self._process.wait(0.2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self.complaint()
-        self._stderr.close()
+        self.child.kill()
 
 
 def dial(settings: Settings, deadline: Deadline) -> Wire:

@@ -31,7 +31,7 @@ def script(cluster):
     def script(code, *steps):
         before = """if True:
             import os, threading, time, pytest
-            from tests.ssh.client import *
+            from tests.remote.ssh.client import *
             dialer = Dialer(None, print)
             def pause():
                 input("paused\\n")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ddplaunch.remote.ssh.config import Settings, Target, singled_out
+from ddplaunch.remote.ssh.config import Settings, Target, hosts_with_own_settings
 
 
 def test_include_alias_tokens_and_a_missing_key(cluster, dial, ssh_config, new_key):
@@ -47,7 +47,9 @@ def test_shared_answers_are_what_ssh_says_of_each_host(ssh_config, script, confi
 
 
 def test_only_patterns_that_tell_hosts_apart_count():
-    assert singled_out(["# Match all", "Host *", '  host "a" !B*', "ControlPath %C"]) == ["a", "b*"]
+    assert hosts_with_own_settings(
+        ["# Match all", "Host *", '  host "a" !B*', "ControlPath %C"]
+    ) == ["a", "b*"]
 
 
 @pytest.mark.parametrize(
