@@ -22,12 +22,12 @@ def run_setup(agents: Sequence[Agent], listener: Listener) -> None:
 
 
 def _by_workdir(agents: list[Agent]) -> list[list[Agent]]:
-    ballot = os.urandom(8).hex()
-    winners = each(lambda agent: agent.call(sharing.elect, ballot), agents)
-    each(lambda agent: agent.call(sharing.adjourn, ballot), agents)
+    token = os.urandom(8).hex()
+    owners = each(lambda agent: agent.call(sharing.find_owner, token), agents)
+    each(lambda agent: agent.call(sharing.remove_marker, token), agents)
     groups: dict[str, list[Agent]] = {}
-    for agent, winner in zip(agents, winners, strict=True):
-        groups.setdefault(winner, []).append(agent)
+    for agent, owner in zip(agents, owners, strict=True):
+        groups.setdefault(owner, []).append(agent)
     return list(groups.values())
 
 

@@ -1,1 +1,1 @@
-"""The node's side of `sync` and `pull`."""
+"""The node's side of `sync` and `pull`, and copying between nodes."""

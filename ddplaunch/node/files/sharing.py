@@ -9,28 +9,28 @@ from contextlib import suppress
 from ..rpc.session import Refusal, Session
 
 
-def elect(session: Session, ballot: str) -> str:
-    """The name of the first node to get here with this `ballot`, in this workdir."""
+def find_owner(session: Session, token: str) -> str:
+    """The name of the first node to create the marker file for `token` in this workdir."""
     os.makedirs(session.workdir, exist_ok=True)
-    name, path = session.settings["name"], _path(session, ballot)
+    name, path = session.settings["name"], _path(session, token)
     try:
         with open(path, "x") as file:
-            session.cleanup.callback(adjourn, session, ballot)
+            session.cleanup.callback(remove_marker, session, token)
             file.write(name + "\n")
     except FileExistsError:
-        return _winner(path)
+        return _read_owner(path)
     except OSError:  # Nodes cannot get in each other's way where they cannot write.
         pass
     return name
 
 
-def adjourn(session: Session, ballot: str) -> None:
-    """Remove the file, once every node has voted."""
+def remove_marker(session: Session, token: str) -> None:
+    """Call this only once `find_owner` has returned on every node."""
     with suppress(OSError):
-        os.unlink(_path(session, ballot))
+        os.unlink(_path(session, token))
 
 
-def _winner(path: str) -> str:
+def _read_owner(path: str) -> str:
     deadline = time.monotonic() + 10
     while time.monotonic() < deadline:
         with suppress(FileNotFoundError), open(path) as file:
@@ -43,5 +43,5 @@ def _winner(path: str) -> str:
     )
 
 
-def _path(session: Session, ballot: str) -> str:
-    return os.path.join(session.workdir, f".ddplaunch-{ballot}")
+def _path(session: Session, token: str) -> str:
+    return os.path.join(session.workdir, f".ddplaunch-{token}")

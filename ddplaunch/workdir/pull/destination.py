@@ -21,7 +21,7 @@ from ddplaunch.node.files.signatures import stamp
 _STATE = ".ddplaunch/pull"
 
 
-class Obstacle(Exception):
+class NotPulled(Exception):
     """Why one file cannot be written: what, and the fix."""
 
 
@@ -54,7 +54,7 @@ class Destination:
         parts = name.split("/")
         reserved = f"{_STATE}/".startswith(f"{name.casefold()}/"[: len(_STATE) + 1])
         if reserved or "\0" in name or not {"", ".", ".."}.isdisjoint(parts):
-            raise Obstacle(f"The name {name!r} is not allowed in {self.root}.", "Rename it.")
+            raise NotPulled(f"The name {name!r} is not allowed in {self.root}.", "Rename it.")
         path = self.root
         with suppress(FileNotFoundError):
             for part in parts[:-1]:
@@ -92,9 +92,9 @@ class Destination:
         self._ledger.write(b"\n" + json.dumps([name, *self._written[name]]).encode())
 
     @staticmethod
-    def in_the_way(path: Path) -> Obstacle:
+    def in_the_way(path: Path) -> NotPulled:
         what = f"{path} is in the way, and is not pull's to replace."
-        return Obstacle(what, "Move it, or pull into another folder.")
+        return NotPulled(what, "Move it, or pull into another folder.")
 
 
 def stays_inside(name: str, target: str) -> bool:

@@ -13,7 +13,7 @@ from ddplaunch.events import Listener, Step
 from ddplaunch.node.files import pull as remote
 from ddplaunch.node.files.pull import File
 from ddplaunch.remote.agent import Agent
-from ddplaunch.workdir.pull.destination import Destination, Obstacle, stays_inside
+from ddplaunch.workdir.pull.destination import Destination, NotPulled, stays_inside
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,9 @@ class Download:
                 # A log that has only grown is sound as far as it came.
                 if digests(self._agent, [file]) != [remote.digest(str(partial), file.size)]:
                     partial.unlink()
-                    raise Obstacle(f"{file.name} changed while it was being pulled.", "Pull again.")
+                    raise NotPulled(
+                        f"{file.name} changed while it was being pulled.", "Pull again."
+                    )
                 self._finish(file)
 
     def _finish(self, file: File) -> None:
@@ -118,8 +120,8 @@ class Download:
     def _noting(self, file: File) -> Iterator[None]:
         try:
             yield
-        except Obstacle as obstacle:
-            self.problems.append(Problem(self._node, *obstacle.args))
+        except NotPulled as reason:
+            self.problems.append(Problem(self._node, *reason.args))
         except OSError as error:
             what = f"Cannot write {self._name(file)}: {error.strerror}."
             self.problems.append(Problem(self._node, what, "Pull into another folder."))

@@ -14,7 +14,7 @@ from ddplaunch.workdir.sync.changes import Changes
 from ddplaunch.workdir.sync.scan import Tree, reading
 
 
-class Parcel:
+class Archive:
     def __init__(self, source: str, tree: Tree, overwrite: bool, changes: Changes) -> None:
         self._source = source
         order = Order(

@@ -1,8 +1,7 @@
-"""Gets parcels to nodes, over the launcher's uplink only once where nodes reach each other."""
+"""Gets archives to nodes, over the launcher's uplink only once where nodes reach each other."""
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -13,16 +12,16 @@ from ddplaunch.node.files.sync import install
 from ddplaunch.node.files.sync.install import Receipt
 from ddplaunch.remote.agent import Agent, Call
 from ddplaunch.remote.cluster import each
-from ddplaunch.workdir.sync.archive import Parcel
+from ddplaunch.workdir.sync.archive import Archive
 from ddplaunch.workdir.sync.changes import Changes, union
 
 WORTH_RELAYING = 256 << 10  # Saving less of the uplink than this would not repay the round trips.
-_WINDOW = 32  # Chunks that may be on their way.
+_WINDOW = 32  # How many chunks may be sent before the node acknowledges the first.
 
 
 class Delivery:
     def __init__(
-        self, changes: dict[Agent, Changes], pack: Callable[[Changes], Parcel], listener: Listener
+        self, changes: dict[Agent, Changes], pack: Callable[[Changes], Archive], listener: Listener
     ) -> None:
         self.receipts: dict[Agent, Receipt] = {}
         self.uploads: list[int] = []  # The size of each chunk that left the launcher.
@@ -36,30 +35,36 @@ class Delivery:
         _together(partial(self._spread, remote), *local)
 
     def _spread(self, agents: list[Agent], tries: int = 2) -> None:
-        """The first node seeds those that reach it, while the rest look for another seed."""
+        """The first node seeds those that reach it, while the rest look for another seed.
+
+        A seed that nobody reaches uses up one of the `tries`.
+        """
         if not (tries and self._worth_relaying(agents)):
             each(self._directly, agents)
             return
         from ddplaunch.node.files.sync import seeding
+        from ddplaunch.workdir.credentials import make_credentials  # Slow to import.
 
         seed, *others = agents
-        key = os.urandom(32).hex()
-        offer = seed.call(seeding.listen, key)
+        credentials = make_credentials()
+        if not (offer := seed.call(seeding.listen, credentials)):
+            _together(partial(self._directly, seed), partial(self._spread, others, tries))
+            return
         if seed.node.address != "auto":
             offer["addresses"].append(seed.node.address)
-        reached = each(lambda agent: agent.call(seeding.dial, key, offer), others)
+        reached = each(lambda agent: agent.call(seeding.dial, credentials, offer), others)
         followers = [agent for agent, ok in zip(others, reached, strict=True) if ok]
         rest = [agent for agent in others if agent not in followers]
 
         def lead() -> None:
             try:
-                self._upload(seed, seed.begin(seeding.seed, key), [seed, *followers])
+                self._upload(seed, seed.begin(seeding.seed, len(followers)), [seed, *followers])
             except Error:
                 seed.close()  # So that the followers stop waiting for it.
                 raise
 
         def follow(agent: Agent) -> None:
-            if receipt := agent.call(seeding.follow, key):
+            if receipt := agent.call(seeding.follow):
                 self.receipts[agent] = receipt
 
         def through_the_seed() -> None:
@@ -69,36 +74,36 @@ class Delivery:
         _together(through_the_seed, partial(self._spread, rest, tries - (not followers)))
 
     def _worth_relaying(self, agents: list[Agent]) -> bool:
-        return self._parcel_for(agents).size * (len(agents) - 1) > WORTH_RELAYING
+        return self._archive_for(agents).size * (len(agents) - 1) > WORTH_RELAYING
 
-    def _parcel_for(self, agents: list[Agent]) -> Parcel:
+    def _archive_for(self, agents: list[Agent]) -> Archive:
         return self._pack(union(self._changes[agent] for agent in agents))
 
     def _directly(self, agent: Agent) -> None:
         self._upload(agent, agent.begin(install.receive), [agent])
 
     def _upload(self, agent: Agent, call: Call[Receipt | None], served: list[Agent]) -> None:
-        parcel = self._parcel_for(served)
+        archive = self._archive_for(served)
         replies = iter(call)
-        on_their_way: deque[int] = deque()
+        unacknowledged: deque[int] = deque()
 
         def report(done: int) -> None:
             for member in served:
-                self._listener(Step(member.node.name, "syncing", done, parcel.size))
+                self._listener(Step(member.node.name, "syncing", done, archive.size))
 
         report(0)
         try:
-            for chunk, done in parcel.chunks():
+            for chunk, done in archive.chunks():
                 agent.send({}, chunk)
                 self.uploads.append(len(chunk))
-                on_their_way.append(done)
-                if len(on_their_way) == _WINDOW:
+                unacknowledged.append(done)
+                if len(unacknowledged) == _WINDOW:
                     if next(replies).head["stop"]:
                         break
-                    report(on_their_way.popleft())
+                    report(unacknowledged.popleft())
         finally:
             agent.send({})
-        for done, _ in zip(on_their_way, replies, strict=False):
+        for done, _ in zip(unacknowledged, replies, strict=False):
             report(done)
         if not (receipt := call.result()):
             raise ClusterError(Problem(agent.node.name, "The upload was cut short.", "Sync again."))

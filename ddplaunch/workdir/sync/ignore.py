@@ -1,38 +1,25 @@
-"""The patterns of .gitignore and `exclude`.
+"""The patterns of .gitignore and `exclude`, as pathspec translates them.
 
-A walk asks about each entry on its way down, so a pattern need only match the entry itself. That
-lets a file's patterns be joined into two expressions, where a library tries them one by one.
+pathspec's own matching tries patterns one by one, which is slow, and lets a pattern for a folder
+decide about its contents, so that `!data/` would bring back all that is ignored inside.
 """
 
 from __future__ import annotations
 
 import re
-import string
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-_CLASSES = {
+_POSIX_CLASSES = {  # pathspec does not know them.
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
+    "blank": " \t",
     "digit": "0-9",
-    "graph": "!-~",
     "lower": "a-z",
-    "print": " -~",
-    "punct": re.escape(string.punctuation),
-    "space": r" \t\r\n",
+    "space": " \t\r\n",
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
-_MEMBER = r"\[:(\w+):\]|\\?(.)(?:-(?!\])\\?(.))?"
-_TOKEN = re.compile(
-    r"(?P<folders>(?<![^/])\*\*+/)|(?P<rest>(?<![^/])\*\*+$)|(?P<star>\*+)|(?P<one>\?)"
-    r"|\[(?P<set>(?:[!^]|(?![!^]))(?:\]|(?!\]))(?:\[:\w+:\]|\\.|[^\]\\])*)\]"
-    r"|\\?(?P<plain>(?<=\\).|[^\[\\])|.",
-    re.DOTALL,
-)
-_WILDCARDS = {"folders": "(?:[^/]+/)*", "rest": ".+", "star": "[^/]*", "one": "[^/]"}
-_NOTHING = "(?!)"
 
 
 class Rules:
@@ -40,59 +27,50 @@ class Rules:
 
     def __init__(self, lines: Iterable[str], base: str = "") -> None:
         self._base = base
-        # Runs of patterns with one verdict, as expressions for names and for paths.
-        runs: list[tuple[bool, list[str], list[str]]] = []
+        # Neighbouring patterns that agree are joined: one expression for names, one for paths.
+        groups: list[tuple[bool, list[str], list[str]]] = []
         for line in lines:
             line = re.sub(r"(\\.)| +$", r"\1", line)
-            if not line or line.startswith("#"):
-                continue
-            ignores, line = not line.startswith("!"), line.removeprefix("!")
-            glob = line.removesuffix("/")
-            if not runs or runs[-1][0] != ignores:
-                runs.append((ignores, [], []))
-            _, names, paths = runs[-1]
-            ending = "/" if line.endswith("/") else "/?"
-            (paths if "/" in glob else names).append(_translate(glob.removeprefix("/")) + ending)
-        self._runs = [(ignores, _join(names), _join(paths)) for ignores, names, paths in runs[::-1]]
+            ignores, glob = not line.startswith("!"), line.removeprefix("!")
+            if glob.strip("/") and not line.startswith("#"):
+                if not groups or groups[-1][0] != ignores:
+                    groups.append((ignores, [], []))
+                _, names, paths = groups[-1]
+                with suppress(ValueError, re.error):  # git skips a malformed pattern too.
+                    (paths if "/" in glob[:-1] else names).append(_translate(glob))
+        self._groups = [(ignores, _join(n), _join(p)) for ignores, n, p in reversed(groups)]
 
-    def verdict(self, path: str, name: str) -> bool | None:
-        """Whether the last pattern that matches ignores it. A folder's path and name end in /."""
-        for ignores, names, paths in self._runs:
-            if names.fullmatch(name) or paths.fullmatch(path, len(self._base)):
+    def verdict(self, path: str, is_folder: bool) -> bool | None:
+        """Whether the last pattern that matches ignores it."""
+        subject = path[len(self._base) :] + ("/d" if is_folder else "/f")
+        name = subject[subject.rfind("/", 0, -2) + 1 :]
+        for ignores, names, paths in self._groups:
+            if names.fullmatch(name) or paths.fullmatch(subject):
                 return ignores
         return None
 
 
-def ignored(rules: Sequence[Rules], path: str, name: str) -> bool:
+def ignored(rules: Sequence[Rules], path: str, is_folder: bool) -> bool:
     """The first of `rules` to have an opinion decides."""
     for each in rules:
-        if (verdict := each.verdict(path, name)) is not None:
+        if (verdict := each.verdict(path, is_folder)) is not None:
             return verdict
     return False
 
 
-def _join(expressions: list[str]) -> re.Pattern[str]:
-    return re.compile("|".join(expressions) or _NOTHING, re.DOTALL)
-
-
 def _translate(glob: str) -> str:
-    def token(match: re.Match[str]) -> str:
-        if match["plain"]:
-            return re.escape(match["plain"])
-        if match["set"]:
-            return _set(match["set"])
-        return _WILDCARDS.get(match.lastgroup or "", _NOTHING)
+    """It matches a path with /d (a folder) or /f (a file) added, and nothing below that path."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern  # Slow to import.
 
-    # The last condition keeps `a/*` from matching the folder `a/` itself.
-    return _TOKEN.sub(token, glob) + "(?<!/)"
+    kind = "/d" if glob.endswith("/") else "/?"
+    glob = "/" + glob.removeprefix("/").removesuffix("/")
+    glob = re.sub(r"(\\\\)|\\(?=/)", r"\1", glob)  # To git, an escaped slash is a slash.
+    glob += "/*" * glob.endswith("/**")
+    glob = re.sub(r"\[:(\w+):\]", lambda match: _POSIX_CLASSES.get(match[1], ""), glob)
+    expression = GitIgnoreSpecPattern.pattern_to_regex(glob + kind)[0] or "(?!)"
+    expression = re.sub(r"(?<!\\)\[\^(?!/)", "(?!/)[^", expression)  # `[!a]` never matches a slash.
+    return re.compile(re.sub(r"\(\?P<\w+>", "(?:", expression)).pattern
 
 
-def _set(text: str) -> str:
-    negated = text[0] in "!^"
-    members = ""
-    for name, low, high in re.findall(_MEMBER, text[negated:], re.DOTALL):
-        if name:
-            members += _CLASSES.get(name, "")
-        else:
-            members += re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
-    return f"(?!/)[{'^' * negated}{members}]" if members else _NOTHING
+def _join(expressions: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(expressions) or "(?!)", re.DOTALL)

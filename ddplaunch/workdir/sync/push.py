@@ -19,7 +19,7 @@ from ddplaunch.node.files.sync.install import Receipt
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import each
 from ddplaunch.spec.resolved import Sync
-from ddplaunch.workdir.sync.archive import Parcel
+from ddplaunch.workdir.sync.archive import Archive
 from ddplaunch.workdir.sync.changes import Changes, biggest_parts, compare, union
 from ddplaunch.workdir.sync.delivery import Delivery
 from ddplaunch.workdir.sync.scan import Scan, Tree
@@ -55,7 +55,7 @@ def push(
     scan = sync if isinstance(sync, Scan) else Scan(sync)
     with _locked(agents, listener) as surveys:
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced=())
-        pack = cache(partial(Parcel, scan.sync.source, tree, overwrite))
+        pack = cache(partial(Archive, scan.sync.source, tree, overwrite))
         delivery = Delivery(changes, pack, listener)
         delivery.run()
     nodes = (_synced(a, surveys[a]["owner"], delivery.receipts.get(a), listener) for a in agents)
@@ -104,13 +104,13 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
     for agent in agents:
         listener(Step(agent.node.name, "syncing"))
     deadline, waiting = time.monotonic() + PATIENCE, False
-    ballot = os.urandom(8).hex()
+    token = os.urandom(8).hex()
     while True:
-        begun = each(lambda agent: agent.call(survey.begin, ballot), agents)
+        begun = each(lambda agent: agent.call(survey.begin, token), agents)
         surveys = dict(zip(agents, begun, strict=True))
         if not (busy := [agent.node.name for agent in agents if surveys[agent]["busy"]]):
             break
-        each(lambda agent: agent.call(survey.end, ballot), agents)
+        each(lambda agent: agent.call(survey.end, token), agents)
         if time.monotonic() > deadline:
             what = f"Another sync has held the workdir for {PATIENCE:.0f} s."
             raise ClusterError(*(Problem(node, what, "Retry when it has ended.") for node in busy))
@@ -119,7 +119,7 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
         waiting = True
         time.sleep(0.05 + os.urandom(1)[0] / 512)
     yield surveys
-    each(lambda agent: agent.call(survey.end, ballot), agents)
+    each(lambda agent: agent.call(survey.end, token), agents)
 
 
 def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Changes | None:

@@ -114,15 +114,14 @@ def walk(sync: Sync) -> tuple[dict[str, os.stat_result], set[str]]:
         in_force = [exclude, *rules] if sync.exclude else rules
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            name = entry.name + "/" * is_folder
             path = prefix[len(base) :] + entry.name
-            if _is_private(entry.name) or ignored(in_force, prefix + name, name):
+            if _is_private(entry.name) or ignored(in_force, prefix + entry.name, is_folder):
                 left_out.add(path)
                 continue
             with suppress(FileNotFoundError):  # An editor's file that came and went.
                 status = entry.stat(follow_symlinks=False)
                 if is_folder:
-                    waiting.append((entry.path, prefix + name, rules))
+                    waiting.append((entry.path, f"{prefix}{entry.name}/", rules))
                 if is_folder or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
                     found[path] = status
         if len(found) > MOST_ENTRIES:
@@ -150,9 +149,12 @@ def _inherited(source: Path) -> tuple[str, list[Rules]]:
     base, rules = "", _rules(root / ".git/info/exclude", "")
     for name in source.relative_to(root).parts:
         rules = _rules(root / base / ".gitignore", base) + rules
+        if ignored(rules, base + name, is_folder=True):
+            return (
+                "",
+                [],
+            )  # The spec names this folder, so rules that ignore all of it do not apply.
         base += f"{name}/"
-        if ignored(rules, base, f"{name}/"):  # The spec asks for it, so those rules are moot.
-            return "", []
     return base, rules
 
 

@@ -1,7 +1,7 @@
-"""Puts a parcel in a workdir: all of it is staged first, and then renamed into place.
+"""Puts an archive in a workdir: all of it is staged first, and then renamed into place.
 
-A parcel is a line of JSON, the `Order`, and then the content of each of its `put`. One parcel may
-serve nodes in different states, so each node decides here what it needs and what it may replace.
+An archive is a line of JSON, the `Order`, and then the content of each file in its `put`. Nodes
+in different states may get the same one, so each decides here what it needs and may replace.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Receipt(TypedDict):
 
 
 def receive(session: Session) -> Receipt | None:
-    """Install a parcel from the launcher."""
+    """Install an archive from the launcher."""
     return install(session, from_launcher(session))
 
 
@@ -52,12 +52,12 @@ def from_launcher(session: Session) -> Iterator[bytes]:
 
 
 def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
-    """None if the parcel was cut short, and so nothing has changed."""
+    """None if the archive was cut short, and so nothing has changed."""
     workdir = workdirs[session]
-    parcel = io.BufferedReader(_Inflater(chunks), BLOCK)
+    archive = io.BufferedReader(_Inflater(chunks), BLOCK)
     try:
-        installation = _Installation(workdir, json.loads(parcel.readline()))
-        installation.stage(parcel)
+        installation = _Installation(workdir, json.loads(archive.readline()))
+        installation.stage(archive)
     except EOFError:
         return None
     except OSError:
@@ -102,7 +102,7 @@ class _Installation:
                 what = f"The path {path!r} does not belong in the workdir."
                 raise Refusal(what, f"Remove {STATE}/record there, and sync again.")
 
-    def stage(self, parcel: io.BufferedReader[Any]) -> None:
+    def stage(self, archive: io.BufferedReader[Any]) -> None:
         if os.path.islink(self._incoming):
             os.unlink(self._incoming)
         self._clear()
@@ -110,7 +110,7 @@ class _Installation:
         os.mkdir(self._incoming, 0o700)
         for number, (path, signature) in enumerate(self._order["put"].items()):
             size, mode = size_of(signature), mode_of(signature)
-            blocks = (parcel.read(min(BLOCK, size - at)) for at in range(0, size, BLOCK))
+            blocks = (archive.read(min(BLOCK, size - at)) for at in range(0, size, BLOCK))
             if alike(self._workdir.look(path), signature):
                 self._order["keep"][path] = signature
                 for _ in blocks:
@@ -198,9 +198,9 @@ class _Installation:
         if not self._receipt["set_aside"]:
             when = time.strftime("%Y%m%d-%H%M%S")
             self._receipt["set_aside"] = f"{STATE}/overwritten/{when}-{os.urandom(2).hex()}"
-        shelter = f"{self._workdir.root}/{self._receipt['set_aside']}/{path}"
-        os.makedirs(os.path.dirname(shelter), exist_ok=True)
-        _move(f"{self._workdir.root}/{path}", shelter)
+        backup = f"{self._workdir.root}/{self._receipt['set_aside']}/{path}"
+        os.makedirs(os.path.dirname(backup), exist_ok=True)
+        _move(f"{self._workdir.root}/{path}", backup)
 
     def _clear(self) -> None:
         with suppress(FileNotFoundError):

@@ -23,8 +23,8 @@ class Survey(TypedDict):
     drift: dict[str, str | None]
 
 
-def begin(session: Session, ballot: str) -> Survey:
-    owner = sharing.elect(session, ballot)
+def begin(session: Session, token: str) -> Survey:
+    owner = sharing.find_owner(session, token)
     survey = Survey(owner=owner, busy=False, root="", empty=False, version="", drift={})
     if owner == session.settings["name"]:
         workdir = workdirs[session] = Workdir(session.workdir)
@@ -68,7 +68,7 @@ def runs(session: Session) -> list[str]:
     return locks.holders(locks.workdir_lock(session))
 
 
-def end(session: Session, ballot: str) -> None:
-    sharing.adjourn(session, ballot)
+def end(session: Session, token: str) -> None:
+    sharing.remove_marker(session, token)
     if workdir := workdirs.pop(session, None):
         workdir.held.close()

@@ -14,7 +14,7 @@ NAMES = ["a", "b.py", "ab", "a b", "a ", "#a", "!a", "[a]", "]", "-", "1", "*"]
 FILES = [f"{folder}{name}" for folder in ("", "d/", "d/e/", "d/e/d/", "e/") for name in NAMES]
 PIECES = [
     *("a", "b", "d", "e", "d", "e", ".py", " ", "*", "*", "?", "\\ ", "\\#", "\\!", "\\*"),
-    *("[a-c]", "[!a]", "[^d]", "[]]", "[[:digit:]]", "[a-]", "[c-a]", "[", "\\[a\\]", "#", "\\"),
+    *("[a-c]", "[!a]", "[^d]", "[]]", "[[:digit:]]", "[a-]", "\\[a\\]", "#", "\\"),
 ]
 
 
@@ -47,7 +47,8 @@ def test_random_nested_patterns_mean_what_they_mean_to_git(repository):
             "".join(dice.choices(PIECES, k=dice.choice([0, 1, 1, 1, 1, 2, 2]))) or "**"
             for _ in range(dice.choice([1, 1, 2, 3]))
         )
-        return dice.choice(["", "", "!", "/"]) + "/".join(parts) + dice.choice(["", "", "/"])
+        ending = dice.choice(["", "/", ""] * 5 + ["["])
+        return dice.choice(["", "", "!", "/"]) + "/".join(parts) + ending
 
     for _ in range(int(os.environ.get("ROUNDS", 150))):
         files = {
@@ -67,3 +68,13 @@ def test_a_subfolder_inherits_rules_unless_they_ignore_it(repository):
 def test_exclude_has_the_last_word(tmp_path):
     write(tmp_path, {".gitignore": "*.bin\n!big\n", "big": "", "a.bin": "", "b.bin": ""})
     assert by_us(tmp_path, "big", "!a.bin") == {".gitignore", "a.bin"}
+
+
+def test_bringing_a_folder_back_leaves_what_is_ignored_inside_it(tmp_path):
+    write(tmp_path, {".gitignore": "data/\n*.tmp\n", "data/a": "", "data/b.tmp": ""})
+    assert by_us(tmp_path, "!data/") == {".gitignore", "data/a"}
+
+
+def test_a_malformed_pattern_does_not_spoil_the_others(tmp_path):
+    write(tmp_path, {".gitignore": "[z-x]\n[\nb\\\na\n", "a": "", "b": ""})
+    assert by_us(tmp_path) == {".gitignore", "b"}

@@ -5,7 +5,7 @@ import pytest
 from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.events import Step, ignore
 from ddplaunch.workdir.pull import Pulled, pull
-from ddplaunch.workdir.pull.destination import Destination, Obstacle
+from ddplaunch.workdir.pull.destination import Destination, NotPulled
 from tests.workdir.trees import read, write
 
 BIG = "0123456789" * 300_000
@@ -120,6 +120,6 @@ def test_a_link_that_is_named_is_followed(connect, tmp_path, out):
 @pytest.mark.parametrize("name", ["../x", "/x", "a/../../x", "link/x", ".ddplaunch/pull/ledger"])
 def test_the_destination_refuses(out, name):
     destination = Destination(write(out, {"link": "-> .."}))
-    with pytest.raises(Obstacle):
+    with pytest.raises(NotPulled):
         destination.look(name)
     destination.close()

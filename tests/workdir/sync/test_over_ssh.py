@@ -2,24 +2,21 @@
 
 import json
 import os
-import socket
 import sys
 import textwrap
-import threading
 
 import pytest
 
-from ddplaunch.node.files.sync import seeding, survey
 from tests.support.cluster import wait_until
 from tests.workdir.trees import read, write
 
 MB = 10**6
 PUSH = """
     import dataclasses, json, sys
-    from ddplaunch.cluster import Cluster, each
+    from ddplaunch.remote.cluster import Cluster, each
     from ddplaunch.errors import Error
     from ddplaunch.spec.load import load_spec
-    from ddplaunch.sync.push import push
+    from ddplaunch.workdir.sync.push import push
 
     def listener(event):
         if sys.argv[1:] and getattr(event, "done", 0):
@@ -113,33 +110,21 @@ def test_a_full_disk_is_named(cluster, full):
     assert copy_on(hosts[full]) == {}
 
 
-def test_the_seed_ignores_a_caller_without_the_key(connect):
-    (agent,) = connect("a")
-    agent.call(survey.begin, "ballot")
-    port = agent.call(seeding.listen, "key")["port"]
-    with socket.create_connection(("127.0.0.1", port), 5) as stranger:
-        stranger.sendall(bytes(32))
-        assert stranger.recv(100) == b""
-    assert agent.call(seeding.dial, "key", {"addresses": ["127.0.0.1"], "port": port})
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_the_launcher_serves_a_node_whose_python_lacks_ssl(cluster, lacking):
+    hosts = [cluster.host(f"gpu{n}") for n in range(3)]
+    python = hosts[lacking].run("command -v python3").stdout.strip()
+    hide_ssl = "import sys;sys.modules['_ssl']=None"
+    wrapper = f'#!/bin/sh\nexec {python} $1 $2 $3 $4 "{hide_ssl};$5" "$6"\n'
+    hosts[lacking].write("/usr/local/bin/python3", wrapper, mode=0o755)
+    source = prepare(cluster)
+    assert 2 * MB < sync(cluster)["uploaded"] < 2.6 * MB
+    assert all(copy_on(host) == read(source) for host in hosts)
 
 
-def test_a_follower_ignores_a_seed_without_the_key(connect):
-    (agent,) = connect("a")
-    agent.call(survey.begin, "ballot")
-
-    def echo():
-        with door.accept()[0] as line:
-            line.sendall(line.recv(32))
-
-    with socket.create_server(("127.0.0.1", 0)) as door:
-        threading.Thread(target=echo).start()
-        offer = {"addresses": ["127.0.0.1"], "port": door.getsockname()[1]}
-        assert not agent.call(seeding.dial, "key", offer)
-
-
-def test_a_chunk_opens_only_whole_in_its_place_and_with_its_key():
-    sealed = seeding.seal("key", 3, b"import torch")
-    assert b"torch" not in sealed
-    assert seeding.unseal("key", 3, sealed) == b"import torch"
-    for key, number, chunk in ("other", 3, sealed), ("key", 4, sealed), ("key", 3, sealed[:-1]):
-        assert seeding.unseal(key, number, chunk) is None
+def test_nodes_relay_whatever_their_clocks_say(cluster):
+    years = 20 * 365 * 86400
+    hosts = [cluster.host("gpu1", clock_skew=years), cluster.host("gpu2", clock_skew=-years)]
+    source = prepare(cluster)
+    assert sync(cluster)["uploaded"] < 1.3 * MB
+    assert all(copy_on(host) == read(source) for host in hosts)
