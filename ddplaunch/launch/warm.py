@@ -12,7 +12,7 @@ from ddplaunch.node.facts.warm_safety import Prelude
 from ddplaunch.preflight.survey import Survey
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import each
-from ddplaunch.spec.command import python_flags
+from ddplaunch.spec.command import python_flags, target
 from ddplaunch.spec.resolved import Spec
 
 DYNAMO_SINCE = [2, 1]  # From then on, an optimiser imports torch._dynamo.
@@ -23,7 +23,7 @@ def read_preludes(spec: Spec, agents: Sequence[Agent], survey: Survey) -> list[P
     ready = (facts["torch"] and facts["entry"]["kind"] != "missing" for facts in survey.facts)
     if spec.start != "warm" or not all(ready) or any(facts["refusal"] for facts in survey.facts):
         return []
-    return each(lambda agent: agent.call(read_ahead, list(spec.run)), agents)
+    return each(lambda agent: agent.call(read_ahead, list(target(spec.run))), agents)
 
 
 def obstacle(plan: Plan, preludes: Sequence[Prelude]) -> str | None:

@@ -17,6 +17,7 @@ from ddplaunch.preflight.devices import Share
 from ddplaunch.preflight.network import USUAL_PORT, Dial, Host, Network, Route
 from ddplaunch.remote.agent import Agent, Call
 from ddplaunch.remote.cluster import each
+from ddplaunch.spec import command
 from ddplaunch.spec.resolved import Spec
 
 __all__ = ["Facts", "Route", "Survey", "survey"]
@@ -46,7 +47,7 @@ def survey(
 
     def meet(agent: Agent) -> Host:
         listening = agent.begin(probe.listen, port if agent is agents[0] else None)
-        gathering[agent] = agent.begin(gather, list(spec.run), prepared)
+        gathering[agent] = agent.begin(gather, list(command.target(spec.run)), prepared)
         return Host(agent.node, listening.result(), agent.login)
 
     def attempt(ends: Iterable[list[Dial]], timeout: float, hasty: bool) -> dict[Dial, str]:

@@ -15,7 +15,7 @@ ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 PYTHON = re.compile(r"(?:.*/)?python(?:3(?:\.\d+)?)?")
 LAUNCHERS = {"torchrun", "deepspeed", "accelerate", "horovodrun", "mpirun", "mpiexec", "srun"}
 _BUILTINS = {"cd", "source", "export", "module", "nohup"}
-_SWITCHES = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([mcWX])(.*))?", re.DOTALL)
+_PYTHON_FLAG = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([mcWX])(.*))?", re.DOTALL)
 
 
 def arguments(text: str) -> list[str]:
@@ -49,23 +49,31 @@ def program(words: Sequence[str]) -> tuple[str, ...]:
             f"starts with `{first}`, but no shell reads it.",
             "Write the script and its arguments only; `workdir` and `activate` do the rest.",
         )
-    flags, target = python_flags(words)
-    if not target or not target[0].strip() or target in (["-m"], ["-c"]):
+    flags, rest = python_flags(words)
+    if not rest or not rest[0].strip() or rest in (["-m"], ["-c"]):
         raise Invalid("names nothing to run.", "Write a script, as in `run: train.py`.")
-    launcher = target[1] if target[0] == "-m" else PurePosixPath(target[0]).name
-    if launcher in (TORCH_LAUNCHERS if target[0] == "-m" else LAUNCHERS):
+    launcher = rest[1] if rest[0] == "-m" else PurePosixPath(rest[0]).name
+    if launcher in (TORCH_LAUNCHERS if rest[0] == "-m" else LAUNCHERS):
         raise Invalid(
             f"starts with {launcher}, but ddplaunch starts torchrun itself.",
             "Write only the script and its arguments, as in `run: train.py --epochs 3`. "
             "`ddplaunch init --from FILE` converts a torchrun command.",
         )
-    return (*flags, *target)
+    return (*flags, *rest)
 
 
 def entry(run: Sequence[str]) -> list[str]:
     """The script, or `-m` and the module."""
-    target = python_flags(run)[1]
-    return target[: 2 if target[:1] in (["-m"], ["-c"]) else 1]
+    rest = python_flags(run)[1]
+    return rest[: 2 if rest[:1] in (["-m"], ["-c"]) else 1]
+
+
+def target(run: Sequence[str]) -> tuple[str, str]:
+    """How `run` names its entry, and the name: after "-m" or "-c", as a "script" that follows
+    Python's flags, or as a "file", which may also be an executable.
+    """
+    *option, name = entry(run) or [""]
+    return option[0] if option else "script" if run and run[0].startswith("-") else "file", name
 
 
 def python_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -75,7 +83,7 @@ def python_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
     for word in rest:
         if not word.startswith("-"):
             return flags, [word, *rest]
-        match = _SWITCHES.fullmatch(word)
+        match = _PYTHON_FLAG.fullmatch(word)
         if not match or word == "-":
             raise Invalid(
                 f"has {shown(word.partition('=')[0])} before the script.",

@@ -115,9 +115,9 @@ def test_the_agent_is_left_with_no_socket_or_thread_of_the_probes(cluster):
     cluster.host("b")
     cluster.spec(rendezvous={"port": 29400})
     program = """
-        from ddplaunch.cluster import Cluster
+        from ddplaunch.remote.cluster import Cluster
         from ddplaunch.spec.load import load_spec
-        from ddplaunch.survey import survey
+        from ddplaunch.preflight.survey import survey
         spec = load_spec()
         with Cluster() as cluster:
             print(survey(spec, list(map(cluster.agent, spec.nodes)), prepared=True).problems)

@@ -12,7 +12,8 @@ import re
 import shutil
 import sys
 from contextlib import suppress
-from typing import Iterator, TypedDict
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Iterator, Sequence, TypedDict
 
 MAX_MODULES = 2000
 _MAX_SOURCE = 4 << 20
@@ -34,49 +35,34 @@ class Program(TypedDict):
     local_rank_flag: str | None
 
 
-def describe(run: list[str], workdir: str) -> Program:
-    entry, sources, _ = survey_code(run, workdir)
+def describe(target: Sequence[str], workdir: str) -> Program:
+    """`target` is what the launcher's `spec.command.target` makes of `run`."""
+    entry, sources, _ = read_code(target, workdir)
     return {"entry": entry, "local_rank_flag": _flag(sources)}
 
 
-def survey_code(run: list[str], workdir: str) -> tuple[Entry, dict[str, str], list[str]]:
+def read_code(target: Sequence[str], workdir: str) -> tuple[Entry, dict[str, str], list[str]]:
     """The entry, its text and that of the local modules it imports, and where those are sought."""
-    mode, target = parse_run(run)
+    mode, name = target
     roots = [workdir, *filter(is_local, sys.path)]
-    if mode == "c":
-        digest = hashlib.sha256(os.fsencode(target)).hexdigest()
+    if mode == "-c":
+        digest = hashlib.sha256(os.fsencode(name)).hexdigest()
         entry: Entry = {"kind": "python", "path": None, "sha256": digest}
         code = os.path.join(workdir, "-c")
-        return entry, _sources(code, target, roots, {}), roots
+        return entry, _sources(code, name, roots, {}), roots
     homes: dict[str, str] = {}
-    if mode == "m":
-        kind, path = "python", _module(target, workdir, homes)
+    if mode == "-m":
+        kind, path = "python", _module(name, workdir, homes)
     else:
-        kind, path = _file(target, workdir, python_only=mode == "script")
+        kind, path = _file(name, workdir, python_only=mode == "script")
     if not path or (kind == "python" and not os.access(path, os.R_OK)):
         return {"kind": "missing", "path": None, "sha256": None}, {}, roots
     text = read_text(path)
-    if mode != "m":
+    if mode != "-m":
         roots.insert(0, os.path.dirname(os.path.realpath(path)))
     is_source = kind == "python" or re.match("#!.*python", text)
     sources = _sources(path, text, roots, homes) if is_source else {}
     return {"kind": kind, "path": path, "sha256": _digest(path)}, sources, roots
-
-
-def parse_run(run: list[str]) -> tuple[str, str]:
-    """Skip python's own flags. The mode is "c", "m", "script" (after flags) or "any"."""
-    words = iter(run)
-    mode = "any"
-    for word in words:
-        if not word.startswith("-"):
-            return mode, word
-        mode = "script"
-        valued = re.fullmatch(r"-[a-zA-Z]*?([cmWX])(.*)", word, re.DOTALL)
-        if valued:
-            value = valued[2] or next(words, "")
-            if valued[1] in "cm":
-                return valued[1], value
-    return mode, ""
 
 
 def _file(name: str, workdir: str, python_only: bool) -> tuple[str, str | None]:
@@ -98,14 +84,8 @@ def _module(name: str, workdir: str, homes: dict[str, str]) -> str | None:
     top, *rest = name.split(".")
     if not top:
         return None
-    sys.path.insert(0, workdir)
-    try:
-        # Unlike importlib's find_spec, this is blind to the modules that we loaded ourselves.
-        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
-        folders = list(spec.submodule_search_locations or ()) if spec else []
-    finally:
-        del sys.path[0]
+    spec = find_top_level(top, [workdir, *sys.path])
+    folders = list(spec.submodule_search_locations or ()) if spec else []
     if spec and not folders and not rest:
         return spec.origin if spec.has_location else getattr(spec.loader_state, "filename", None)
     for folder in folders:
@@ -115,6 +95,14 @@ def _module(name: str, workdir: str, homes: dict[str, str]) -> str | None:
                 homes[top] = os.path.dirname(folder)
                 return path
     return None
+
+
+def find_top_level(name: str, search: list[str]) -> ModuleSpec | None:
+    """Unlike importlib's `find_spec`, this ignores the modules that we have loaded ourselves."""
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    # An editable install has a finder of its own, which takes no path.
+    specs = (f.find_spec(name, search if f is PathFinder else None) for f in finders)
+    return next(filter(None, specs), None)
 
 
 def is_local(folder: str) -> bool:

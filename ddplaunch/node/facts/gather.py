@@ -57,7 +57,7 @@ class Facts(Machine, Software):
     pass
 
 
-def gather(session: Session, run: list[str], prepared: bool) -> Facts:
+def gather(session: Session, target: list[str], prepared: bool) -> Facts:
     disk = meanwhile(lambda: storage.disk(session.workdir))(DISK_TIMEOUT)
     if not disk:
         what = f"The disk under {session.workdir} does not answer."
@@ -65,7 +65,7 @@ def gather(session: Session, run: list[str], prepared: bool) -> Facts:
     (variables, python), refusal = _environment(session, prepared)
     found = gpus.find(session, variables)
     loads = meanwhile(lambda: gpus.loads(variables) if found["devices"] else [])
-    software = _software(session, python, variables, run, disk["exists"])
+    software = _software(session, python, variables, target, disk["exists"])
     return {
         "hostname": os.uname().nodename,
         "workdir": session.workdir,
@@ -98,12 +98,12 @@ def _software(
     session: Session,
     python: str | None,
     variables: dict[str, str],
-    run: list[str],
+    target: list[str],
     has_workdir: bool,
 ) -> Software:
     error = None
     if python:
-        questions = {packages.__name__: [], entry.__name__: [run, session.workdir]}
+        questions = {packages.__name__: [], entry.__name__: [target, session.workdir]}
         folder = session.workdir if has_workdir else None
         answer, error = ask_python(session, python, variables, questions, folder)
         if not error:
@@ -115,7 +115,7 @@ def _software(
         "cuda": None,
         "nccl": None,
         "packages": {},
-        **entry.describe(run, session.workdir),
+        **entry.describe(target, session.workdir),
         "python_error": error,
     }
 

@@ -18,9 +18,9 @@ from typing import Sequence, Tuple, TypedDict
 
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
+from ..system import machine
 from ..system.sockets import listen_everywhere
 from .interfaces import Address, addresses
-from .reading import read
 
 PADDING = 20_000  # Fills two jumbo frames.
 SSH_BANNER = "SSH-"
@@ -92,9 +92,8 @@ def listen(session: Session, rendezvous_port: int | None) -> Presence:
     listener = _Listener(0, os.urandom(16).hex())
     _listeners.append(listener)
     ssh_port = os.environ.get("SSH_CONNECTION", "").rpartition(" ")[2]
-    boot = read("/proc/sys/kernel/random/boot_id")
     return {
-        "namespace": f"{boot} {os.stat('/proc/self/ns/net').st_ino}",
+        "namespace": machine.identity("net"),
         "addresses": addresses(),
         "interfaces": [name for _, name in socket.if_nameindex()],
         "ssh_port": int(ssh_port) if ssh_port.isdigit() else None,

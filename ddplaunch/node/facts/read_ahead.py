@@ -13,10 +13,10 @@ if TYPE_CHECKING:  # Naming it is also what brings its source to the node.
     from .warm_safety import Prelude
 
 
-def read_ahead(session: Session, run: list[str]) -> Prelude:
+def read_ahead(session: Session, target: list[str]) -> Prelude:
     variables, python = job_environment(session)
     assert python
-    questions = {entry.__name__: None, f"{__package__}.warm_safety": [run, session.workdir]}
+    questions = {entry.__name__: None, f"{__package__}.warm_safety": [target, session.workdir]}
     prelude, error = ask_python(session, python, variables, questions, session.workdir)
     if error:
         obstacle = f"the script could not be read ahead ({error})"

@@ -6,6 +6,7 @@ import os
 import re
 from typing import TypedDict
 
+from ..system import machine
 from .reading import read
 
 
@@ -27,7 +28,7 @@ def disk(folder: str, root: str = "/") -> Disk:
         nearest = os.path.dirname(nearest)
     space, status = os.statvfs(nearest), os.stat(nearest)
     inside, mount, kind, source = _mount(real, read(root, "proc/self/mountinfo"))
-    boot = read(root, "proc/sys/kernel/random/boot_id")
+    below = os.path.relpath(real, nearest)
     return {
         "exists": real == nearest and os.access(real, os.X_OK),
         "writable": os.access(nearest, os.W_OK),
@@ -37,7 +38,7 @@ def disk(folder: str, root: str = "/") -> Disk:
         "type": kind,
         "source": source,
         "path": os.path.normpath(os.path.join(inside, os.path.relpath(real, mount))),
-        "inode": f"{boot} {status.st_dev} {status.st_ino} {os.path.relpath(real, nearest)}",
+        "inode": f"{machine.identity()} {status.st_dev} {status.st_ino} {below}",
     }
 
 

@@ -10,10 +10,10 @@ import ast
 import os
 import re
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Iterable, NamedTuple, TypedDict
+from importlib.machinery import PathFinder
+from typing import Iterable, NamedTuple, Sequence, TypedDict
 
-from .entry import is_local, parse_run, read_text, survey_code
+from .entry import find_top_level, is_local, read_code, read_text
 
 INSTALLED_DEPTH = 3  # How many imports deep an installed package is followed,
 INSTALLED_BYTES = 300_000  # and how much of each is read.
@@ -47,11 +47,11 @@ class Prelude(TypedDict):
     sources: list[str]  # What this finding rests on.
 
 
-def describe(run: list[str], workdir: str) -> Prelude:
-    _, sources, roots = survey_code(run, workdir)
+def describe(target: Sequence[str], workdir: str) -> Prelude:
+    _, sources, roots = read_code(target, workdir)
     obstacle = None
     try:
-        _Reader([*roots, *sys.path], workdir).read_program(run, sources)
+        _Reader([*roots, *sys.path], workdir).read_program(target, sources)
     except _Obstacle as found:
         obstacle = str(found)
     except RecursionError:
@@ -87,10 +87,9 @@ class _Reader:
         self._used: set[str] = set()
         self._allowance = INSTALLED_BYTES
 
-    def read_program(self, run: list[str], sources: dict[str, str]) -> None:
+    def read_program(self, target: Sequence[str], sources: dict[str, str]) -> None:
         for path, text in list(sources.items())[:1]:
-            mode, target = parse_run(run)
-            parts = target.split(".") if mode == "m" else []
+            parts = target[1].split(".") if target[0] == "-m" else []
             packages = parts if path.endswith("/__main__.py") else parts[:-1]
             file = _File(path, True, 0, {})
             if not self._import(packages, self._search, file):
@@ -182,7 +181,8 @@ class _Reader:
         if search is self._search and parts[:1] == ["torch"]:
             return True
         for part in parts:
-            spec = self._find(part, search)
+            is_top = search is self._search
+            spec = find_top_level(part, search) if is_top else PathFinder.find_spec(part, search)
             if not spec:
                 break
             path = spec.origin or ""
@@ -192,14 +192,6 @@ class _Reader:
                 return True
             search = list(spec.submodule_search_locations or ())
         return False
-
-    def _find(self, name: str, search: list[str]) -> ModuleSpec | None:
-        if search is not self._search:
-            return PathFinder.find_spec(name, search)
-        finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-        # An editable install has a finder of its own, which takes no path.
-        specs = (f.find_spec(name, search if f is PathFinder else None) for f in finders)
-        return next(filter(None, specs), None)
 
     def _module(self, path: str, importer: _File) -> bool:
         if path not in self._modules and not _is_trusted(path):

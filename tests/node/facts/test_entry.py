@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from ddplaunch.node.facts import entry
+from ddplaunch.spec.command import target
 from tests.node.facts.test_readers import tree
 
 DECLARES = "parser.add_argument('--local_rank', type=int)"
@@ -36,7 +37,7 @@ def test_what_run_starts(tmp_path, run, kind, path):
     workdir = tree(tmp_path, {name: f"# {name}" for name in names})
     for name in ("go.sh", "train.py"):
         (tmp_path / name).chmod(0o755)
-    found = entry.describe(run.split(), workdir)["entry"]
+    found = entry.describe(target(run.split()), workdir)["entry"]
     assert (found["kind"], found["path"]) == (kind, path and str(tmp_path / path))
     if path:
         assert found["sha256"] == hashlib.sha256((tmp_path / path).read_bytes()).hexdigest()
@@ -61,7 +62,7 @@ def test_what_run_starts(tmp_path, run, kind, path):
 )
 def test_only_a_declaration_counts(tmp_path, script, flag):
     workdir = tree(tmp_path, {"train.py": script})
-    assert entry.describe(["train.py"], workdir)["local_rank_flag"] == flag
+    assert entry.describe(target(["train.py"]), workdir)["local_rank_flag"] == flag
 
 
 @pytest.mark.parametrize(
@@ -82,5 +83,5 @@ def test_only_a_declaration_counts(tmp_path, script, flag):
 @pytest.mark.parametrize("run", [["train.py"], ["-m", "train"]])
 def test_a_declaration_in_an_imported_module(tmp_path, run, script, module, declared):
     files = {"train.py": script, "lib/opts.py": module, "lib/relative.py": "from . import opts"}
-    found = entry.describe(run, tree(tmp_path, files))
+    found = entry.describe(target(run), tree(tmp_path, files))
     assert found["local_rank_flag"] == ("--local_rank" if declared else None)

@@ -2,6 +2,7 @@ import pytest
 
 import ddplaunch
 from ddplaunch.node.facts.warm_safety import describe
+from ddplaunch.spec.command import target
 
 SET = "os.environ['A'] = '1'"
 SETS, SEARCH = "sets a variable", "changes how modules are found"
@@ -16,7 +17,7 @@ def read(project, monkeypatch):
     def read(files, run=("train.py",)):
         for name, text in files.items():
             project.write(name, f"import os, sys\n{text}\n")
-        return describe(list(run), str(project.folder))
+        return describe(target(run), str(project.folder))
 
     return read
 

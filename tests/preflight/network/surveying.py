@@ -4,10 +4,10 @@ import pickle
 
 PROGRAM = """
     import pickle, sys, time
-    from ddplaunch.cluster import Cluster, each
+    from ddplaunch.remote.cluster import Cluster, each
     from ddplaunch.node.facts import gpus
     from ddplaunch.spec.load import load_spec
-    from ddplaunch.survey import survey
+    from ddplaunch.preflight.survey import survey
 
     spec, prepared = load_spec("cluster.yaml"), sys.argv[1] == "True"
     with Cluster() as cluster:
