@@ -1,6 +1,5 @@
 """A job whose ranks each print what a script can see and rely on, as one line of JSON."""
 
-import atexit
 import gc
 import json
 import multiprocessing
@@ -9,7 +8,6 @@ import random
 import signal
 import sys
 import threading
-import warnings
 
 TORCH_CAME_EARLY = "torch" in sys.modules
 
@@ -108,5 +106,3 @@ if __name__ == "__main__":
     with open("/proc/self/environ") as variables:
         seen["forked"] = "DDPLAUNCH_WARM=" in variables.read()
     print(json.dumps(seen))
-    warnings.warn(f"rank {RANK} warns", stacklevel=1)
-    atexit.register(print, f"rank {RANK} leaves")

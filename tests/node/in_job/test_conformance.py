@@ -1,4 +1,6 @@
-"""Each script runs cold and then warm, and what it shows must be the same."""
+"""Warm against cold, where tests/differential has no torchrun to compare with or does not go:
+old releases of torch, rare kinds of entry, every way to fail, and a stop.
+"""
 
 import json
 import signal
@@ -7,18 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.node.in_job.conftest import new_project
 from tests.node.in_job.endings import ENDINGS
 from tests.support.cluster import CHECKOUT, wait_until
 
-PYTHONS = [
-    pytest.param(sys.executable, id="current"),
-    *(
-        pytest.param(
-            str(CHECKOUT / f".venv-torch-{old}/bin/python"), id=old, marks=pytest.mark.slow
-        )
-        for old in ("1.12.1", "1.8.1")
-    ),
+OLD_PYTHONS = [
+    pytest.param(str(CHECKOUT / f".venv-torch-{old}/bin/python"), id=old, marks=pytest.mark.slow)
+    for old in ("1.12.1", "1.8.1")
 ]
 ARGUMENTS = ["--train", "", "a b", "é$HOME", "-m", "x.y"]
 
@@ -35,51 +31,29 @@ def both_ways(project, run, **keys):
     return cold, warm
 
 
-@pytest.fixture(scope="module", params=PYTHONS)
+@pytest.fixture(params=[pytest.param(sys.executable, id="current"), *OLD_PYTHONS])
 def python(request):
     if not Path(request.param).exists():
         pytest.skip(f"{request.param} is not installed")
     return request.param
 
 
-@pytest.fixture(scope="module")
-def probed(python, tmp_path_factory):
-    with new_project(tmp_path_factory.mktemp("warm")) as project:
-        project.write("src/probes.py")
-        keys = {"procs": 2, "local_rank_arg": True, "env": {"PYTHONPATH": "/nowhere"}}
-        return both_ways(project, ["src/probes.py", *ARGUMENTS], python=python, **keys)
-
-
-@pytest.mark.parametrize("probe", ["process", "variables", "loaded", "weights"])
-def test_a_rank_sees_the_same(probed, probe):
-    cold, warm = probed
-    assert warm.seen[0][probe]
-    for cold_rank, warm_rank in zip(cold.seen, warm.seen, strict=True):
-        assert warm_rank[probe] == cold_rank[probe]
-
-
-def test_unseeded_random_streams_are_independent(probed):
-    draws = [rank["draws"] for job in probed for rank in job.seen]
+@pytest.mark.parametrize("python", OLD_PYTHONS, indirect=True)
+def test_a_rank_of_an_old_torch_sees_the_same_but_draws_its_own_numbers(project, python):
+    project.write("src/probes.py")
+    keys = {"procs": 2, "local_rank_arg": True, "env": {"PYTHONPATH": "/nowhere"}}
+    cold, warm = both_ways(project, ["src/probes.py", *ARGUMENTS], python=python, **keys)
+    for probe in ("process", "variables", "loaded", "weights"):
+        assert warm.seen[0][probe]
+        assert [rank[probe] for rank in warm.seen] == [rank[probe] for rank in cold.seen]
+    draws = [rank["draws"] for rank in (*cold.seen, *warm.seen)]
     for source in draws[0]:
         assert len({str(rank[source]) for rank in draws}) == 4, source
 
 
-def test_each_rank_has_its_own_logs(probed):
-    _, warm = probed
-    for rank in range(2):
-        assert warm.out[0, rank].splitlines()[1:] == [f"rank {rank} leaves"]
-        assert f"rank {rank} warns" in warm.err[0, rank]
-        assert f"rank {1 - rank} warns" not in warm.err[0, rank]
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "run",
-    [
-        ["-B", "-m", "app.probes", "x"],
-        pytest.param(["app", "x"], marks=pytest.mark.slow),
-        pytest.param(["-m", "app", "x"], marks=pytest.mark.slow),
-    ],
-    ids=" ".join,
+    "run", [["-B", "-m", "app.probes", "x"], ["app", "x"], ["-m", "app", "x"]], ids=" ".join
 )
 def test_other_kinds_of_entry_on_a_node_with_one_rank(project, python, run):
     project.write("app/__main__.py", project.write("app/probes.py").read_text())
