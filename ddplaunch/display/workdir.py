@@ -15,7 +15,7 @@ from ddplaunch.units import size
 if TYPE_CHECKING:
     from ddplaunch.workdir.execute import Result
     from ddplaunch.workdir.pull import PullReport
-    from ddplaunch.workdir.sync.push import SyncReport
+    from ddplaunch.workdir.sync.push import Synced, SyncReport
 
 MOST_IN_JSON = 16 << 20
 
@@ -60,13 +60,17 @@ def exec_failures(results: Sequence[Result]) -> list[Problem]:
 
 
 def sync_text(report: SyncReport) -> str:
-    def outcome(files: int, amount: int, removed: int, shares: str | None) -> str:
-        if shares:
-            return f"shares its workdir with {shares}"
-        parts = [f"{count(files, 'file')} written ({size(amount)})"] * bool(files)
-        return ", ".join(parts + [f"{removed} removed"] * bool(removed)) or "up to date"
+    def outcome(node: Synced) -> str:
+        if node.shares:
+            return f"shares its workdir with {node.shares}"
+        parts = {
+            f"{count(node.files, 'file')} written ({size(node.bytes)})": node.files,
+            f"{node.removed} removed": node.removed,
+            f"{len(node.kept)} kept": len(node.kept),
+        }
+        return ", ".join(text for text, number in parts.items() if number) or "up to date"
 
-    return _folded((n.node, outcome(n.files, n.bytes, n.removed, n.shares)) for n in report.nodes)
+    return _folded((node.node, outcome(node)) for node in report.nodes)
 
 
 def pull_text(report: PullReport) -> str:

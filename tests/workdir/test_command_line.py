@@ -42,3 +42,20 @@ def test_exec_json_is_one_document_however_long_the_output(cluster):
     cluster.spec()
     (result,) = json.loads(cluster.ddplaunch("exec", "--json", "--", "seq", "20000").stdout)
     assert result["output"].split() == [str(n) for n in range(1, 20001)]
+
+
+def test_up_and_sync_list_what_they_remove_and_keep(cluster):
+    cluster.host("gpu1"), cluster.host("gpu2")
+    files = {".gitignore": "data/\n", "data/set": "", "train.py": "", "a.py": "", "b.py": ""}
+    code = write(cluster.project / "code", files)
+    cluster.spec(sync={"from": "code", "exclude": ["!data/"]}, workdir="~/work", run="train.py")
+    assert cluster.ddplaunch("sync").returncode == 0
+    for name in "a.py", "data/set":
+        (code / name).unlink()
+    synced = cluster.ddplaunch("sync", "--json")
+    for node in json.loads(synced.stdout)["nodes"]:
+        assert (node["removed_paths"], node["kept"]) == (["a.py"], {"data/set": "ignored"})
+    assert "gpu[1-2]: removed a.py" in synced.stderr
+    assert "data/set" in synced.stderr
+    (code / "b.py").unlink()
+    assert "gpu[1-2]: removed b.py" in cluster.ddplaunch("up", "--set", "setup=false").stderr

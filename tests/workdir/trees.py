@@ -2,6 +2,8 @@
 
 import os
 
+CODE = {"train.py": "one", "pkg/model.py": "two", "pkg/deep/empty": "", "latest": "-> train.py"}
+
 
 def write(root, files):
     for name, text in files.items():

@@ -1,7 +1,7 @@
 """How both ends describe a file, link or folder.
 
-A signature says what it is: "mode size digest". A stamp says, for the price of an lstat, whether
-it may have changed. Both are plain values, since thousands are loaded at every sync.
+A signature, "mode size digest", describes its content. A stamp needs only an lstat, and changes
+whenever the content may have. Both are plain values, since thousands are loaded at every sync.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def sign(path: str, status: os.stat_result) -> str:
 
 
 def content(path: str, mode: int, size: int) -> Iterator[bytes]:
-    """A link's target, or a file's first `size` bytes, so that a growing log holds still."""
+    """A link's target, or a file's first `size` bytes, which stay the same as a log grows."""
     if stat.S_ISLNK(mode):
         yield os.fsencode(os.readlink(path))
     elif size:
@@ -66,3 +66,10 @@ def alike(one: str | None, other: str | None) -> bool:
         return False
     same_kind = stat.S_IFMT(mode_of(one)) == stat.S_IFMT(mode_of(other))
     return same_kind and digest_of(one) == digest_of(other)
+
+
+def lineage(path: str) -> Iterator[str]:
+    """A relative path, and then each folder above it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]

@@ -1,4 +1,4 @@
-"""The stream that carries changes to a node, where `node.sync.install` unpacks it."""
+"""The stream that carries changes to a node, where `node.files.sync.install` unpacks it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.node.files.signatures import BLOCK, content, digest_of, is_folder, mode_of, size_of
 from ddplaunch.node.files.sync.install import Order
 from ddplaunch.workdir.sync.changes import Changes
-from ddplaunch.workdir.sync.scan import Tree, reading
+from ddplaunch.workdir.sync.scan import Scan, Tree, reading
 
 
 class Archive:
-    def __init__(self, source: str, tree: Tree, overwrite: bool, changes: Changes) -> None:
-        self._source = source
+    def __init__(self, scan: Scan, tree: Tree, overwrite: bool, changes: Changes) -> None:
+        self._source = scan.sync.source
         order = Order(
             version=tree.version,
+            source=scan.source,
+            ignored=sorted(scan.folder.forced),
             overwrite=overwrite,
             put={path: tree.signatures[path] for path in sorted(changes.put)},
             keep={path: tree.signatures[path] for path in sorted(changes.keep)},

@@ -3,49 +3,50 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ddplaunch.node.files.signatures import alike, is_folder
+from ddplaunch.node.files.signatures import alike, is_folder, lineage
+from ddplaunch.node.files.sync.protection import is_stand_in
 
 
 @dataclass(frozen=True)
 class Changes:
-    visible: bool = False  # Whether a running job could tell.
+    writes: bool = False  # Whether it changes any file's content or mode.
     put: frozenset[str] = frozenset()  # The node lacks the content.
     keep: frozenset[str] = frozenset()  # It has the content, but not the record or the mode.
     remove: frozenset[str] = frozenset()  # Recorded, and deleted locally.
     forget: frozenset[str] = frozenset()  # Now ignored. It stays, as it may be the job's data.
     edited: frozenset[str] = frozenset()  # Those of `put` that would replace the node's own work.
-    displaced: frozenset[str] = frozenset()  # Those of `put` that would replace a folder.
+    doubtful: frozenset[str] = frozenset()  # Those of `put` that would not be a mere new version.
 
 
 def compare(
     wanted: Mapping[str, str],
-    ignored: Collection[str],
+    is_ignored: Callable[[str, bool], bool],
     recorded: Mapping[str, str],
     seen: Mapping[str, str | None],
+    same_source: bool,
 ) -> Changes:
     """`seen` is what the workdir holds wherever that is not what was `recorded`."""
-    put, keep, edited, displaced = set(), set(), set(), set()
+    put, keep, edited, doubtful = set(), set(), set(), set()
     unwanted = recorded.keys() - wanted.keys()
-    forget = {path for path in unwanted if any(part in ignored for part in _lineage(path))}
-    remove = unwanted - forget
-    visible = any(seen.get(path, recorded[path]) for path in remove)
-    unsettled = {path for path, signature in wanted.items() if recorded.get(path) != signature}
-    for path in unsettled | (seen.keys() & wanted.keys()):
+    forget = {path for path in unwanted if is_ignored(path, is_folder(recorded[path]))}
+    changes_mode = False
+    differing = {path for path, signature in wanted.items() if recorded.get(path) != signature}
+    for path in differing | (seen.keys() & wanted.keys()):
         now = seen.get(path, recorded.get(path))
         if alike(now, wanted[path]):
             keep.add(path)
-            visible |= now != wanted[path] and not is_folder(now)
-        else:
-            put.add(path)
-            if now and not alike(now, recorded.get(path)):
-                edited.add(path)
-            elif is_folder(now):
-                displaced.add(path)
-    sets = map(frozenset, (put, keep, remove, forget, edited, displaced))
-    return Changes(visible or bool(put), *sets)
+            changes_mode |= now != wanted[path] and not is_folder(now)
+            continue
+        put.add(path)
+        if now and not alike(now, recorded.get(path)):
+            edited.add(path)
+        elif now and (not same_source or is_stand_in(now, wanted[path])):
+            doubtful.add(path)
+    sets = map(frozenset, (put, keep, unwanted - forget, forget, edited, doubtful))
+    return Changes(changes_mode or bool(put), *sets)
 
 
 def union(several: Iterable[Changes]) -> Changes:
@@ -66,7 +67,7 @@ def biggest_parts(sizes: Mapping[str, int], count: int = 3) -> list[tuple[str, i
     """The top-level entries that weigh most, each narrowed to what holds nearly all of it."""
     weights: Counter[str] = Counter()
     for path, size in sizes.items():
-        for part in _lineage(path):
+        for part in lineage(path):
             weights[part if part == path else f"{part}/"] += size
     parts = []
     tops = [(name, size) for name, size in weights.most_common() if "/" not in name[:-1]]
@@ -76,10 +77,3 @@ def biggest_parts(sizes: Mapping[str, int], count: int = 3) -> list[tuple[str, i
         if total >= 0.02 * tops[0][1]:
             parts.append((name, weights[name]))
     return parts
-
-
-def _lineage(path: str) -> Iterator[str]:
-    """The path, and each folder above it."""
-    while path:
-        yield path
-        path = path.rpartition("/")[0]

@@ -42,6 +42,8 @@ class Rules:
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches ignores it."""
+        if not self._groups:
+            return None
         subject = path[len(self._base) :] + ("/d" if is_folder else "/f")
         name = subject[subject.rfind("/", 0, -2) + 1 :]
         for ignores, names, paths in self._groups:

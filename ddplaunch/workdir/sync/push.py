@@ -6,26 +6,38 @@ import json
 import os
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from ddplaunch.errors import ClusterError, Problem, SpecError
 from ddplaunch.events import Listener, Notice, Step
 from ddplaunch.node.files.signatures import size_of
 from ddplaunch.node.files.sync import survey
-from ddplaunch.node.files.sync.install import Receipt
+from ddplaunch.node.files.sync.install import DAYS_KEPT, Receipt
+from ddplaunch.node.files.sync.protection import LARGE, Reason
+from ddplaunch.node.files.sync.workdir import STATE
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import each
+from ddplaunch.spec.names import fold
 from ddplaunch.spec.resolved import Sync
+from ddplaunch.units import size
 from ddplaunch.workdir.sync.archive import Archive
 from ddplaunch.workdir.sync.changes import Changes, biggest_parts, compare, union
 from ddplaunch.workdir.sync.delivery import Delivery
 from ddplaunch.workdir.sync.scan import Scan, Tree
 
-LARGE = 100 * 10**6
-PATIENCE = 60.0  # For another sync to finish.
+LARGE_UPLOAD = 100 * 10**6
+LOCK_TIMEOUT = 60.0
+_WHY_KEPT: dict[Reason, str] = {
+    "edited": "it was edited on the node",
+    "not synced": "it was there before any sync",
+    "ignored": "it is ignored or excluded",
+    "large": f"it is {size(LARGE)} or more",
+    "other source": "it seems to have come from another folder than this one",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Synced:
     bytes: int = 0
     removed: int = 0
     shares: str | None = None  # The node that got the one copy in their common workdir.
+    removed_paths: tuple[str, ...] = ()
+    kept: dict[str, Reason] = field(default_factory=dict)  # No longer synced, but left in place.
 
 
 @dataclass(frozen=True)
@@ -55,10 +69,11 @@ def push(
     scan = sync if isinstance(sync, Scan) else Scan(sync)
     with _locked(agents, listener) as surveys:
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced=())
-        pack = cache(partial(Archive, scan.sync.source, tree, overwrite))
+        pack = cache(partial(Archive, scan, tree, overwrite))
         delivery = Delivery(changes, pack, listener)
         delivery.run()
-    nodes = (_synced(a, surveys[a]["owner"], delivery.receipts.get(a), listener) for a in agents)
+    _tell(delivery.receipts, listener)
+    nodes = (_synced(a.node.name, surveys[a]["owner"], delivery.receipts.get(a)) for a in agents)
     return SyncReport(tuple(nodes), sum(delivery.uploads))
 
 
@@ -76,7 +91,8 @@ def rehearse(
     A later `push` of the same `scan` does not ask about the upload's size again.
     """
     with _locked(agents, listener) as surveys:
-        _plan(scan, surveys, listener, overwrite, confirm, replaced)
+        tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced)
+        each(lambda agent: _refuse_if_full(agent, tree, changes[agent]), changes)
 
 
 def _plan(
@@ -93,7 +109,11 @@ def _plan(
     owners = [agent for agent in surveys if surveys[agent]["owner"] == agent.node.name]
     compared = each(lambda agent: _compare(agent, surveys[agent], scan, tree), owners)
     changes = {a: c for a, c in zip(owners, compared, strict=True) if c}
-    _refuse_harm(changes, surveys, overwrite, replaced)
+    touched = each(lambda agent: _check(agent, changes[agent], scan, tree, overwrite), changes)
+    changing = {agent.node.name for agent, yes in zip(changes, touched, strict=True) if yes}
+    # A job may be running on any of the nodes that share a workdir, so all of them are asked.
+    sharers = [agent for agent in surveys if surveys[agent]["owner"] in changing]
+    each(lambda agent: _refuse_if_in_use(agent, replaced), sharers)
     announce({path: size_of(tree.signatures[path]) for path in union(changes.values()).put})
     return tree, changes
 
@@ -103,7 +123,7 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
     """Holds all workdirs or none, so that two syncs never wait for each other."""
     for agent in agents:
         listener(Step(agent.node.name, "syncing"))
-    deadline, waiting = time.monotonic() + PATIENCE, False
+    deadline, waiting = time.monotonic() + LOCK_TIMEOUT, False
     token = os.urandom(8).hex()
     while True:
         begun = each(lambda agent: agent.call(survey.begin, token), agents)
@@ -112,7 +132,7 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
             break
         each(lambda agent: agent.call(survey.end, token), agents)
         if time.monotonic() > deadline:
-            what = f"Another sync has held the workdir for {PATIENCE:.0f} s."
+            what = f"Another sync has held the workdir for {LOCK_TIMEOUT:.0f} s."
             raise ClusterError(*(Problem(node, what, "Retry when it has ended.") for node in busy))
         if not waiting:
             listener(Notice(f"Waiting for another sync to finish on {busy[0]}."))
@@ -123,9 +143,11 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
 
 
 def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Changes | None:
-    if state["version"] == tree.version and not state["drift"]:
+    """None if the workdir is up to date."""
+    same_source = state["source"] == scan.source
+    if state["version"] == tree.version and same_source and not state["drift"]:
         return None
-    inside = os.path.relpath(state["root"], os.path.realpath(scan.sync.source))
+    inside = os.path.relpath(state["root"], scan.source)
     if agent.node.local and inside in tree.signatures:
         what = f"The workdir {inside} lies inside the folder that is copied to it."
         raise ClusterError(Problem(agent.node.name, what, "List it under `sync.exclude`."))
@@ -136,47 +158,51 @@ def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Chan
         call = agent.begin(survey.look)
         agent.send({}, zlib.compress(json.dumps(new).encode()))
         seen.update(call.result())
-    return compare(tree.signatures, scan.ignored, recorded, seen)
+    return compare(tree.signatures, scan.folder.is_ignored, recorded, seen, same_source)
 
 
-def _refuse_harm(
-    changes: dict[Agent, Changes],
-    surveys: dict[Agent, survey.Survey],
-    overwrite: bool,
-    replaced: Collection[str],
-) -> None:
-    """A job may be running on any of the nodes that share a workdir, so all of them are asked."""
-    disturbed = {agent.node.name for agent in changes if changes[agent].visible}
+def _check(agent: Agent, changes: Changes, scan: Scan, tree: Tree, overwrite: bool) -> bool:
+    """Refuse to replace what may be the only copy. Returns whether any file would change."""
+    forecast = survey.Forecast(removes=False, protected=[], in_the_way=[])
+    if changes.remove or changes.doubtful:
+        replacing = {path: tree.signatures[path] for path in changes.doubtful}
+        deleted, ignored = sorted(changes.remove), sorted(scan.folder.forced)
+        forecast = agent.call(survey.forecast, scan.source, deleted, ignored, replacing)
+    conflicts: dict[str, Collection[str]] = {
+        "Edited on the node, and different from yours": changes.edited,
+        "Large or ignored by git, and yours is not just a newer version": forecast["protected"],
+        "In a folder on the node where you have a file or a link": forecast["in_the_way"],
+    }
+    fix = "Fetch the node's with `ddplaunch pull`, or replace it with `--overwrite`."
+    found = [f"{what}: {_some(paths)}." for what, paths in conflicts.items() if paths]
+    if found and not overwrite:
+        raise ClusterError(*(Problem(agent.node.name, what, fix) for what in found))
+    return changes.writes or forecast["removes"]
 
-    def check(agent: Agent) -> None:
-        if runs := [run for run in agent.call(survey.runs) if run not in replaced]:
-            what = f"Run {runs[0]} is using this workdir, and the sync would change its code."
-            fix = f"Stop it with `ddplaunch down --run {runs[0]}`, or use another `workdir`."
-            raise ClusterError(Problem(agent.node.name, what, fix))
-        if overwrite or not (own := changes.get(agent)):
-            return
-        if own.edited:
-            what = f"Edited on the node, and different from yours: {_some(own.edited)}."
-            fix = "Fetch the edits with `ddplaunch pull`, or replace them with `--overwrite`."
-            raise ClusterError(Problem(agent.node.name, what, fix))
-        if own.displaced and (
-            held := agent.call(survey.left_in, sorted(own.displaced), sorted(own.remove))
-        ):
-            what = f"In a folder on the node where you have a file or link: {_some(held)}."
-            raise ClusterError(Problem(agent.node.name, what, "Move it, or give `--overwrite`."))
 
-    each(check, [agent for agent in surveys if surveys[agent]["owner"] in disturbed])
+def _refuse_if_in_use(agent: Agent, replaced: Collection[str]) -> None:
+    if runs := [run for run in agent.call(survey.runs) if run not in replaced]:
+        what = f"Run {runs[0]} is using this workdir, and the sync would change its code."
+        fix = f"Stop it with `ddplaunch down --run {runs[0]}`, or use another `workdir`."
+        raise ClusterError(Problem(agent.node.name, what, fix))
+
+
+def _refuse_if_full(agent: Agent, tree: Tree, changes: Changes) -> None:
+    needed = sum(size_of(tree.signatures[path]) for path in changes.put)
+    if (free := agent.call(survey.free_space)) is not None and free < needed:
+        what = f"The sync needs {size(needed)} in the workdir, and {size(free)} is free."
+        raise ClusterError(Problem(agent.node.name, what, "Make room there."))
 
 
 def _announce_if_large(
     scan: Scan, listener: Listener, confirm: Callable[[str], bool] | None, sizes: dict[str, int]
 ) -> None:
-    """Called before new files are read, and again before files are sent. It speaks only once."""
+    """Called before new files are read and again before they are sent, but asks only once."""
     total = sum(sizes.values())
-    if total - scan.announced <= LARGE:
+    if total - scan.announced <= LARGE_UPLOAD:
         return
-    parts = ", ".join(f"{name} ({size / 1e6:,.0f} MB)" for name, size in biggest_parts(sizes))
-    what = f"`sync` is about to upload up to {total / 1e6:,.0f} MB, most of all {parts}."
+    parts = ", ".join(f"{name} ({size(amount)})" for name, amount in biggest_parts(sizes))
+    what = f"`sync` is about to upload up to {size(total)}, most of all {parts}."
     fix = "List what the nodes do not need in .gitignore or `sync.exclude`."
     if not confirm:
         listener(Problem("", what, fix, warning=True))
@@ -185,16 +211,29 @@ def _announce_if_large(
     scan.announced = total
 
 
-def _synced(agent: Agent, owner: str, receipt: Receipt | None, listener: Listener) -> Synced:
-    node = agent.node.name
+def _tell(receipts: dict[Agent, Receipt], listener: Listener) -> None:
+    """Say what was removed, kept and overwritten."""
+    removals: defaultdict[str, list[str]] = defaultdict(list)
+    for agent, receipt in receipts.items():
+        node = agent.node.name
+        for reason, why in _WHY_KEPT.items():
+            if kept := [path for path, its in receipt["kept"].items() if its == reason]:
+                what = f"No longer synced, but kept since {why}: {_some(kept)}."
+                listener(Problem(node, what, "Remove what you do not need there.", warning=True))
+        if receipt["removed"]:
+            removals[_some(receipt["removed"], 20)].append(node)
+        if receipt["overwritten"]:
+            listener(Notice(f"{node}: what was overwritten is in {receipt['overwritten']}."))
+    for paths, nodes in removals.items():
+        where = f"in {STATE}/removed/ for {DAYS_KEPT} days"
+        listener(Notice(f"{fold(nodes)}: removed {paths} ({where})."))
+
+
+def _synced(node: str, owner: str, receipt: Receipt | None) -> Synced:
     if not receipt:
         return Synced(node, shares=None if owner == node else owner)
-    if receipt["spared"]:
-        what = f"Deleted here but edited on the node, and so kept: {_some(receipt['spared'])}."
-        listener(Problem(node, what, "Remove what you do not need there.", warning=True))
-    if receipt["set_aside"]:
-        listener(Notice(f"{node}: what was overwritten is in {receipt['set_aside']}."))
-    return Synced(node, receipt["files"], receipt["bytes"], receipt["removed"])
+    removed, kept = tuple(sorted(receipt["removed"])), receipt["kept"]
+    return Synced(node, receipt["files"], receipt["bytes"], len(removed), None, removed, kept)
 
 
 def _some(paths: Collection[str], count: int = 5) -> str:

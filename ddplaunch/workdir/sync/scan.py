@@ -31,14 +31,15 @@ class Tree:
 class Scan:
     """Walks the folder in the background. Make one early, and the walk overlaps the logins."""
 
+    folder: Folder  # Once `tree` has returned.
+
     def __init__(self, sync: Sync) -> None:
         self.sync = sync
         self.previous = Tree("", {})  # As of the last scan, which is what nodes usually have.
-        self.ignored: set[str] = set()
+        self.source = os.path.realpath(sync.source)
         self.announced = 0  # The size of the upload that the user has been told of.
         self._is_used = False
         self._stamps: dict[str, int] = {}
-        self._statuses: dict[str, os.stat_result] = {}
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._walk, daemon=True)
         self._thread.start()
@@ -51,7 +52,7 @@ class Scan:
         self._is_used = True
         if self._failure:
             raise self._failure
-        statuses, known = self._statuses, self.previous.signatures
+        statuses, known = self.folder.statuses, self.previous.signatures
         new = {p: status for p, status in statuses.items() if stamp(status) != self._stamps.get(p)}
         if not new and len(statuses) == len(known) and self.previous.version:
             return self.previous
@@ -69,65 +70,87 @@ class Scan:
     def _walk(self) -> None:
         self._settled = time.time_ns() - _SETTLING_NS
         with suppress(OSError, ValueError):
-            version, paths, signatures, stamps = json.loads(self._index.read_bytes())
+            version, paths, signatures, stamps = json.loads(self._cache.read_bytes())
             self.previous = Tree(version, dict(zip(paths, signatures, strict=True)))
             self._stamps = dict(zip(paths, stamps, strict=True))
         try:
             with reading():
-                self._statuses, self.ignored = walk(self.sync)
+                self.folder = Folder(self.sync)
         except Exception as failure:
             self._failure = failure
 
     def _save(self, tree: Tree) -> None:
-        statuses = (self._statuses[path] for path in tree.signatures)
+        statuses = (self.folder.statuses[path] for path in tree.signatures)
         stamps = [
             stamp(s) if s.st_ctime_ns < self._settled or stat.S_ISDIR(s.st_mode) else 0
             for s in statuses
         ]
         index = [tree.version, list(tree.signatures), list(tree.signatures.values()), stamps]
-        draft = self._index.with_suffix(f".{os.urandom(4).hex()}")
+        draft = self._cache.with_suffix(f".{os.urandom(4).hex()}")
         with suppress(OSError):  # Without it, the next scan reads every file.
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft.write_text(json.dumps(index))
-            draft.replace(self._index)
+            draft.replace(self._cache)
 
     @property
-    def _index(self) -> Path:
+    def _cache(self) -> Path:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         name = hashlib.sha256(ascii(self.sync).encode()).hexdigest()[:32]
         return Path(cache, "ddplaunch", "sync", f"{name}.json")
 
 
-def walk(sync: Sync) -> tuple[dict[str, os.stat_result], set[str]]:
-    """The files, links and folders that travel, and those left out, by path in `sync.source`."""
-    source = Path(sync.source).resolve()
-    base, inherited = _inherited(source)
-    exclude = Rules(sync.exclude, base)
-    found: dict[str, os.stat_result] = {}
-    left_out: set[str] = set()
-    waiting = [(str(source), base, inherited)]
-    while waiting:
-        folder, prefix, rules = waiting.pop()
-        entries = list(os.scandir(folder))
-        if any(entry.name == ".gitignore" for entry in entries):
-            rules = _rules(Path(folder, ".gitignore"), prefix) + rules
-        in_force = [exclude, *rules] if sync.exclude else rules
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            path = prefix[len(base) :] + entry.name
-            if _is_private(entry.name) or ignored(in_force, prefix + entry.name, is_folder):
-                left_out.add(path)
-                continue
-            with suppress(FileNotFoundError):  # An editor's file that came and went.
-                status = entry.stat(follow_symlinks=False)
-                if is_folder:
-                    waiting.append((entry.path, f"{prefix}{entry.name}/", rules))
-                if is_folder or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                    found[path] = status
-        if len(found) > MOST_ENTRIES:
-            what = f"`sync` takes up to {MOST_ENTRIES:,} files, and passed that in {folder}."
-            raise SpecError(Problem("", what, "List data sets under `sync.exclude`."))
-    return found, left_out
+class Folder:
+    """What travels of the `sync` folder. Paths are relative to it."""
+
+    def __init__(self, sync: Sync) -> None:
+        self.statuses: dict[str, os.stat_result] = {}
+        self.forced: set[str] = set()  # git ignores them, but a `!name` in `exclude` sends them.
+        self._root = Path(sync.source).resolve()
+        self._base, self._inherited = _inherited(self._root)
+        self._exclude = Rules(sync.exclude, self._base)
+        self._rules: dict[str, list[Rules]] = {}  # git's, by the folder that they apply in.
+        self._walk()
+
+    def is_ignored(self, path: str, is_folder: bool) -> bool:
+        """Whether git or `exclude` ignores a path, which need not exist any more."""
+        parent, _, name = path.rpartition("/")
+        if parent and self.is_ignored(parent, is_folder=True):
+            return True
+        return _is_private(name) or any(
+            ignored(rules, self._base + path, is_folder)
+            for rules in ([self._exclude], self._rules_in(parent))
+        )
+
+    def _walk(self) -> None:
+        waiting = [""]
+        while waiting:
+            folder = waiting.pop()
+            prefix, rules = folder + "/" * bool(folder), self._rules_in(folder)
+            for entry in list(os.scandir(self._root / folder)):
+                path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
+                by_git = ignored(rules, self._base + path, is_folder)
+                by_spec = self._exclude.verdict(self._base + path, is_folder)
+                if _is_private(entry.name) or (by_git if by_spec is None else by_spec):
+                    continue
+                if by_git:
+                    self.forced.add(path)
+                with suppress(FileNotFoundError):  # An editor's file that came and went.
+                    status = entry.stat(follow_symlinks=False)
+                    if is_folder:
+                        waiting.append(path)
+                    if is_folder or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                        self.statuses[path] = status
+            if len(self.statuses) > MOST_ENTRIES:
+                where = self._root / folder
+                what = f"`sync` takes up to {MOST_ENTRIES:,} files, and passed that in {where}."
+                raise SpecError(Problem("", what, "List data sets under `sync.exclude`."))
+
+    def _rules_in(self, folder: str) -> list[Rules]:
+        if folder not in self._rules:
+            above = self._rules_in(folder.rpartition("/")[0]) if folder else self._inherited
+            base = self._base + folder + "/" * bool(folder)
+            self._rules[folder] = _rules(Path(self._root, folder, ".gitignore"), base) + above
+        return self._rules[folder]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from ddplaunch.spec.resolved import Sync
-from ddplaunch.workdir.sync.scan import walk
+from ddplaunch.workdir.sync.scan import Folder
 from tests.workdir.trees import write
 
 NAMES = ["a", "b.py", "ab", "a b", "a ", "#a", "!a", "[a]", "]", "-", "1", "*"]
@@ -29,7 +29,9 @@ def by_git(folder):
 
 
 def by_us(folder, *exclude):
-    return {path for path in walk(Sync(str(folder), exclude))[0] if (folder / path).is_file()}
+    return {
+        path for path in Folder(Sync(str(folder), exclude)).statuses if (folder / path).is_file()
+    }
 
 
 @pytest.fixture

@@ -12,32 +12,7 @@ from ddplaunch.spec.resolved import Sync
 from ddplaunch.workdir.sync.changes import biggest_parts
 from ddplaunch.workdir.sync.push import Synced, push, rehearse
 from ddplaunch.workdir.sync.scan import Scan
-from tests.workdir.trees import read, write
-
-CODE = {"train.py": "one", "pkg/model.py": "two", "pkg/deep/empty": "", "latest": "-> train.py"}
-
-
-@pytest.fixture
-def source(tmp_path):
-    return write(tmp_path / "source", CODE)
-
-
-@pytest.fixture
-def node(tmp_path):
-    return tmp_path / "a"
-
-
-@pytest.fixture
-def sync(source, connect):
-    def run(*workdirs, exclude=(), listener=ignore, **options):
-        agents = connect(*workdirs or ["a"])
-        try:
-            return push(Sync(str(source), exclude), agents, listener, **options)
-        finally:
-            for agent in agents:
-                agent.close()
-
-    return run
+from tests.workdir.trees import CODE, read, write
 
 
 def test_copies_content_modes_links_and_odd_names(sync, source, node):
@@ -184,7 +159,7 @@ def test_a_large_upload_is_named_first(sync, source, node):
     questions = []
     with pytest.raises(SpecError, match="Nothing was uploaded"):
         sync(confirm=questions.append)
-    assert "runs/old/last.pt (1,000,000 MB)" in questions[0]
+    assert "runs/old/last.pt (1.0 TB)" in questions[0]
     assert read(node) == {}
 
 
@@ -274,10 +249,19 @@ def test_a_rehearsal_refuses_what_the_sync_would(sync, source, node, connect, on
 def test_the_sync_after_a_rehearsal_asks_nothing_and_sends_the_latest(
     source, node, connect, monkeypatch
 ):
-    monkeypatch.setattr("ddplaunch.workdir.sync.push.LARGE", 10)
+    monkeypatch.setattr("ddplaunch.workdir.sync.push.LARGE_UPLOAD", 10)
     scan, agents, questions = Scan(Sync(str(source), ())), connect("a"), []
     for step in rehearse, push:
         step(scan, agents, ignore, confirm=lambda question: questions.append(question) or True)
         write(source, {"train.py": step.__name__})
     assert len(questions) == 1
     assert read(node) == CODE | {"train.py": "rehearse"}
+
+
+def test_a_rehearsal_refuses_what_cannot_fit(source, connect):
+    scan = Scan(Sync(str(source), ()))
+    tree = scan.tree(before_reading=ignore)
+    tree.signatures["train.py"] = f"100644 {10**18} 0"  # Reading so much would take years.
+    scan.tree = lambda before_reading: tree
+    with pytest.raises(ClusterError, match="is free"):
+        rehearse(scan, connect("a"), ignore)

@@ -19,25 +19,30 @@ from typing import Any, Iterator, TypedDict
 
 from ...rpc.session import Refusal, Session
 from ..signatures import BLOCK, alike, is_folder, mode_of, size_of
+from .protection import Protection, Reason, is_stand_in
 from .survey import workdirs
 from .workdir import STATE, Workdir
+
+DAYS_KEPT = 7  # For what was removed. What `--overwrite` replaced is kept for good.
 
 
 class Order(TypedDict):
     version: str
+    source: str
+    ignored: list[str]  # Sent although git ignores them.
     overwrite: bool
     put: dict[str, str]  # Signatures by path, folders before what they hold.
     keep: dict[str, str]  # The node has this content already.
-    remove: list[str]
-    forget: list[str]
+    remove: list[str]  # Deleted from the source. The node keeps those that are protected.
+    forget: list[str]  # Now ignored or excluded.
 
 
 class Receipt(TypedDict):
     files: int
     bytes: int
-    removed: int
-    spared: list[str]  # Not removed, since they were edited here.
-    set_aside: str  # The folder that holds what was overwritten, if anything was.
+    removed: list[str]
+    kept: dict[str, Reason]  # No longer synced, but left in place.
+    overwritten: str  # The folder that holds what `--overwrite` replaced, if anything.
 
 
 def receive(session: Session) -> Receipt | None:
@@ -54,7 +59,7 @@ def from_launcher(session: Session) -> Iterator[bytes]:
 def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
     """None if the archive was cut short, and so nothing has changed."""
     workdir = workdirs[session]
-    archive = io.BufferedReader(_Inflater(chunks), BLOCK)
+    archive = io.BufferedReader(_Decompressor(chunks), BLOCK)
     try:
         installation = _Installation(workdir, json.loads(archive.readline()))
         installation.stage(archive)
@@ -64,7 +69,7 @@ def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
         session.send({"stop": True})
         raise
     finally:
-        for _ in chunks:  # The agent would take what is left for calls.
+        for _ in chunks:  # The agent would mistake the remaining frames for calls.
             pass
     # A launcher that leaves now must not leave half of the code renamed.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
@@ -74,7 +79,7 @@ def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
 
-class _Inflater(io.RawIOBase):
+class _Decompressor(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
         self._data = io.BytesIO()
@@ -96,7 +101,9 @@ class _Installation:
         self._order = order
         self._incoming = f"{workdir.state}/incoming"
         self._staged: dict[str, str] = {}
-        self._receipt = Receipt(files=0, bytes=0, removed=0, spared=[], set_aside="")
+        self._receipt = Receipt(files=0, bytes=0, removed=[], kept={}, overwritten="")
+        self._protection = Protection(workdir, order["source"], order["remove"], order["ignored"])
+        self._id = time.strftime("%Y%m%d-%H%M%S-") + os.urandom(2).hex()
         for path in (*order["put"], *order["keep"], *order["remove"]):
             if not {"", ".", "..", ".ddplaunch"}.isdisjoint(path.split("/")):
                 what = f"The path {path!r} does not belong in the workdir."
@@ -105,8 +112,8 @@ class _Installation:
     def stage(self, archive: io.BufferedReader[Any]) -> None:
         if os.path.islink(self._incoming):
             os.unlink(self._incoming)
-        self._clear()
-        self._workdir.held.callback(self._clear)
+        self._clear_incoming()
+        self._workdir.held.callback(self._clear_incoming)
         os.mkdir(self._incoming, 0o700)
         for number, (path, signature) in enumerate(self._order["put"].items()):
             size, mode = size_of(signature), mode_of(signature)
@@ -116,7 +123,8 @@ class _Installation:
                 for _ in blocks:
                     pass
                 continue
-            staged = self._staged[path] = f"{self._incoming}/{number}"
+            # Where locks do not reach across nodes, two syncs must still not mix their files.
+            staged = self._staged[path] = f"{self._incoming}/{self._id}-{number}"
             if stat.S_ISLNK(mode):
                 os.symlink(b"".join(blocks), staged)
             elif stat.S_ISDIR(mode):
@@ -129,49 +137,66 @@ class _Installation:
 
     def commit(self) -> Receipt:
         workdir, order = self._workdir, self._order
-        workdir.intend({path: order["put"][path] for path in self._staged})
-        for path in sorted(order["remove"], reverse=True):
-            self._remove(path)
-        for path in order["forget"]:
-            workdir.forget(path)
+        workdir.note_intent({path: order["put"][path] for path in self._staged})
+        self._empty_old_trash()
+        self._remove_deleted()
         for path, staged in self._staged.items():
             self._put(path, staged)
         for path, signature in order["keep"].items():
             self._keep(path, signature)
-        workdir.version = order["version"]
+        workdir.version, workdir.source = order["version"], order["source"]
+        workdir.ignored = set(order["ignored"])
         workdir.save()
         return self._receipt
 
-    def _remove(self, path: str) -> None:
-        workdir = self._workdir
-        if path in workdir.signatures and path not in workdir.found and (now := workdir.look(path)):
-            if not alike(now, workdir.signatures[path]):
-                self._receipt["spared"].append(path)
-            elif is_folder(now):
-                with suppress(OSError):  # It holds something of the node's own.
-                    os.rmdir(f"{workdir.root}/{path}")
+    def _remove_deleted(self) -> None:
+        workdir, excluded = self._workdir, set(self._order["forget"])
+        paths = sorted(workdir.signatures.keys() & {*self._order["remove"], *excluded})
+        reasons: dict[str, Reason | None] = {
+            path: "ignored" if path in excluded else self._protection.reason_to_keep(path)
+            for path in reversed(paths)  # What a folder holds comes before the folder.
+            if workdir.look(path)
+        }
+        for path, reason in reasons.items():
+            if is_folder(workdir.look(path)):
+                if not reason:
+                    with suppress(OSError):  # It holds something that stays.
+                        os.rmdir(f"{workdir.root}/{path}")
+            elif reason:
+                self._receipt["kept"][path] = reason
             else:
-                os.unlink(f"{workdir.root}/{path}")
-                self._receipt["removed"] += 1
-        workdir.forget(path)
+                self._move_aside(path, "removed")
+                self._receipt["removed"].append(path)
+        for path in paths:
+            workdir.forget(path)
 
     def _put(self, path: str, staged: str) -> None:
         workdir, signature = self._workdir, self._order["put"][path]
-        target = f"{workdir.root}/{path}"
         if not workdir.has_folder(path.rpartition("/")[0]):
             raise _changed_meanwhile(path)
         if now := workdir.look(path):
-            if is_folder(now):
-                self._clear_folder(path)
-            elif not alike(now, workdir.signatures.get(path)):
-                self._set_aside(path)
-            elif is_folder(signature):
-                os.unlink(target)
-        _move(staged, target)
+            self._make_way(path, now, signature)
+        _move(staged, f"{workdir.root}/{path}")
         workdir.forget(path)
         workdir.remember(path, signature)
         self._receipt["files"] += not is_folder(signature)
         self._receipt["bytes"] += size_of(signature)
+
+    def _make_way(self, path: str, now: str, new: str) -> None:
+        """An ordinary new version needs nothing: its rename replaces the old one."""
+        workdir, protection = self._workdir, self._protection
+        if is_folder(now):
+            try:
+                os.rmdir(f"{workdir.root}/{path}")
+            except OSError:
+                self._overwrite(path)
+        elif not (alike(now, workdir.signatures.get(path)) and protection.may_replace(path, new)):
+            self._overwrite(path)
+        elif stat.S_IFMT(mode_of(now)) != stat.S_IFMT(mode_of(new)):
+            self._move_aside(path, "removed")
+            self._receipt["removed"].append(path)
+        elif protection.is_other_source or is_stand_in(now, new):
+            self._move_aside(path, "removed")
 
     def _keep(self, path: str, signature: str) -> None:
         workdir = self._workdir
@@ -183,26 +208,31 @@ class _Installation:
             _chmod(f"{workdir.root}/{path}", mode_of(signature))
         workdir.remember(path, signature)
 
-    def _clear_folder(self, path: str) -> None:
-        try:
-            os.rmdir(f"{self._workdir.root}/{path}")
-        except OSError:
-            self._set_aside(path)
-
-    def _set_aside(self, path: str) -> None:
+    def _overwrite(self, path: str) -> None:
         if not self._order["overwrite"]:
-            raise Refusal(
-                f"{path} holds something that no sync put there, and is in the way.",
-                "Move it, or give `--overwrite`.",
-            )
-        if not self._receipt["set_aside"]:
-            when = time.strftime("%Y%m%d-%H%M%S")
-            self._receipt["set_aside"] = f"{STATE}/overwritten/{when}-{os.urandom(2).hex()}"
-        backup = f"{self._workdir.root}/{self._receipt['set_aside']}/{path}"
-        os.makedirs(os.path.dirname(backup), exist_ok=True)
-        _move(f"{self._workdir.root}/{path}", backup)
+            what = f"{path} is in the way, and may be the only copy."
+            raise Refusal(what, "Move it, or give `--overwrite`.")
+        self._receipt["overwritten"] = self._move_aside(path, "overwritten")
 
-    def _clear(self) -> None:
+    def _move_aside(self, path: str, kind: str) -> str:
+        folder = f"{STATE}/{kind}/{self._id}"
+        target = f"{self._workdir.root}/{folder}/{path}"
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        _move(f"{self._workdir.root}/{path}", target)
+        return folder
+
+    def _empty_old_trash(self) -> None:
+        trash = f"{self._workdir.state}/removed"
+        if os.path.islink(trash):
+            os.unlink(trash)
+        with suppress(FileNotFoundError):
+            for entry in list(os.scandir(trash)):
+                if time.time() - entry.stat().st_mtime > DAYS_KEPT * 86400:
+                    import shutil  # Slow to import.
+
+                    shutil.rmtree(entry, ignore_errors=True)
+
+    def _clear_incoming(self) -> None:
         with suppress(FileNotFoundError):
             for entry in list(os.scandir(self._incoming)):
                 (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry)

@@ -9,6 +9,8 @@ from typing import TypedDict
 
 from ...rpc.session import Session
 from .. import sharing
+from ..signatures import is_folder
+from .protection import Protection
 from .workdir import Workdir
 
 workdirs: dict[Session, Workdir] = {}  # Locked, from `begin` until `end`.
@@ -20,12 +22,19 @@ class Survey(TypedDict):
     root: str
     empty: bool
     version: str
+    source: str
     drift: dict[str, str | None]
+
+
+class Forecast(TypedDict):
+    removes: bool
+    protected: list[str]  # Files that may not be replaced.
+    in_the_way: list[str]  # Would be left in a folder that is to become a file or a link.
 
 
 def begin(session: Session, token: str) -> Survey:
     owner = sharing.find_owner(session, token)
-    survey = Survey(owner=owner, busy=False, root="", empty=False, version="", drift={})
+    survey = Survey(owner=owner, busy=False, root="", empty=False, version="", source="", drift={})
     if owner == session.settings["name"]:
         workdir = workdirs[session] = Workdir(session.workdir)
         session.cleanup.enter_context(workdir.held)
@@ -36,7 +45,7 @@ def begin(session: Session, token: str) -> Survey:
         names = os.listdir(workdir.root)
         survey["empty"] = all(name.startswith(".ddplaunch") for name in names)
         survey["root"], survey["version"] = workdir.root, workdir.version
-        survey["drift"] = workdir.drift()
+        survey["source"], survey["drift"] = workdir.source, workdir.drift()
     return survey
 
 
@@ -50,19 +59,36 @@ def look(session: Session) -> dict[str, str]:
     return {path: signature for path in paths if (signature := workdirs[session].look(path))}
 
 
-def left_in(session: Session, folders: list[str], remove: list[str]) -> list[str]:
-    """What would still be in these folders once the sync had removed what it may of `remove`."""
-    workdir, unwanted = workdirs[session], set(remove)
-    paths = (
+def forecast(
+    session: Session, source: str, deleted: list[str], ignored: list[str], replacing: dict[str, str]
+) -> Forecast:
+    """What would come of a sync. `replacing` has the new signatures of recorded paths."""
+    workdir = workdirs[session]
+    protection = Protection(workdir, source, deleted, ignored)
+    inside = (
         os.path.relpath(f"{parent}/{name}", workdir.root)
-        for folder in folders
-        for parent, subfolders, files in os.walk(f"{workdir.root}/{folder}")
-        for name in subfolders + files
+        for path in replacing
+        if is_folder(workdir.look(path))
+        for parent, folders, files in os.walk(f"{workdir.root}/{path}")
+        for name in folders + files
     )
-    return [path for path in paths if not (path in unwanted and workdir.is_ours(path))]
+    return Forecast(
+        removes=any(map(protection.may_remove, deleted)),
+        protected=[
+            path for path, new in replacing.items() if not protection.may_replace(path, new)
+        ],
+        in_the_way=[path for path in inside if not protection.may_remove(path)],
+    )
+
+
+def free_space(session: Session) -> int | None:
+    """None on a file system that does not say."""
+    disk = os.statvfs(session.workdir)
+    return disk.f_bfree * disk.f_frsize if disk.f_blocks else None
 
 
 def runs(session: Session) -> list[str]:
+    """Those that are using the workdir from this node."""
     from ...state import locks  # Slow to import, and a sync with no change can do without.
 
     return locks.holders(locks.workdir_lock(session))

@@ -7,6 +7,7 @@ import fcntl
 import json
 import os
 import stat
+import threading
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...rpc.session import Refusal
 from ..signatures import alike, is_folder, sign, stamp
 
 STATE = ".ddplaunch/sync"
+STALE_LOCK = 30.0
 
 
 class Workdir:
@@ -22,10 +24,14 @@ class Workdir:
         self.state = f"{self.root}/{STATE}"
         self.held = ExitStack()  # Unwound when the sync ends.
         self.version = ""  # Of the launcher's tree, if the record matches one.
+        self.source = ""  # The launcher's folder that was last synced here.
+        self.ignored: set[str] = (
+            set()
+        )  # Files and folders that were sent although git ignores them.
         self.signatures: dict[str, str] = {}
         self.stamps: dict[str, int] = {}
         self.found: set[str] = set()  # Were here before any sync, so none may remove them.
-        self._folders = {""}
+        self._folders = {""}  # Known to be real folders, not links.
 
     def lock(self) -> bool:
         if os.path.realpath(self.state) != self.state:
@@ -37,15 +43,40 @@ class Workdir:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK):  # Lustre may have no locks.
+            has_locks = error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+            if has_locks or not self._lock_without_flock():
                 return False
         if not os.fstat(lock).st_size:
             os.write(lock, b"*\n")
         return True
 
+    def _lock_without_flock(self) -> bool:
+        """For Lustre and the like. The holder keeps touching a folder, so a dead one is noticed."""
+        lock, clock = f"{self.state}/lock", f"{self.state}/.gitignore"
+        try:
+            os.mkdir(lock)
+        except FileExistsError:
+            with suppress(FileNotFoundError):
+                os.utime(clock)  # The file server's time may not be this node's.
+                if os.stat(clock).st_mtime - os.stat(lock).st_mtime > STALE_LOCK:
+                    os.rmdir(lock)
+            return False
+        released = threading.Event()
+
+        def keep_touching() -> None:
+            with suppress(OSError):
+                while not released.wait(STALE_LOCK / 10):
+                    os.utime(lock)
+
+        threading.Thread(target=keep_touching, daemon=True).start()
+        self.held.callback(os.rmdir, lock)
+        self.held.callback(released.set)
+        return True
+
     def load(self) -> None:
         if record := self._read("record"):
             self.version, self.found = record["version"], set(record["found"])
+            self.source, self.ignored = record.get("source", ""), set(record.get("ignored", ()))
             self.signatures = dict(zip(record["paths"], record["signatures"]))
             self.stamps = dict(zip(record["paths"], record["stamps"]))
         if interrupted := self._read("intent"):
@@ -55,13 +86,15 @@ class Workdir:
             self.version = ""
             self.save()
 
-    def intend(self, writes: dict[str, str]) -> None:
+    def note_intent(self, writes: dict[str, str]) -> None:
         """If we are killed while making `writes`, the next sync must not take them for edits."""
         self._write("intent", writes)
 
     def save(self) -> None:
         record = {
             "version": self.version,
+            "source": self.source,
+            "ignored": list(self.ignored),
             "paths": list(self.signatures),
             "signatures": list(self.signatures.values()),
             "stamps": [self.stamps[path] for path in self.signatures],
@@ -82,30 +115,30 @@ class Workdir:
         self._folders.discard(path)
 
     def drift(self) -> dict[str, str | None]:
-        """What now stands at each recorded path whose stamp has moved."""
-        moved = []
+        """The present signature of each recorded path that has changed. None if it is gone."""
+        suspects = []
         root = os.open(self.root, os.O_RDONLY)
         self.held.callback(os.close, root)
         for path, recorded in self.stamps.items():
             try:
                 if stamp(os.lstat(path, dir_fd=root)) != recorded:
-                    moved.append(path)
+                    suspects.append(path)
             except OSError:
-                moved.append(path)
+                suspects.append(path)
         # Behind a folder that has become a link, files look untouched.
-        if folders := tuple(f"{path}/" for path in moved if is_folder(self.signatures[path])):
-            moved += [path for path in self.stamps if path.startswith(folders)]
-        drift = {path: self.look(path) for path in moved}
-        touched = {path: now for path, now in drift.items() if now and now == self.signatures[path]}
-        for path, signature in touched.items():
+        if folders := tuple(f"{path}/" for path in suspects if is_folder(self.signatures[path])):
+            suspects += [path for path in self.stamps if path.startswith(folders)]
+        drift = {path: self.look(path) for path in suspects}
+        only_touched = {p: now for p, now in drift.items() if now and now == self.signatures[p]}
+        for path, signature in only_touched.items():
             self.remember(path, signature)
             del drift[path]
-        if touched:
+        if only_touched:
             self.save()
         return drift
 
     def look(self, path: str) -> str | None:
-        """The signature of what is at `path`. Nothing is, if the way there is through a link."""
+        """The signature of what is at `path`. None if nothing is, or if a link leads there."""
         if not self.has_folder(path.rpartition("/")[0]):
             return None
         try:
@@ -115,10 +148,6 @@ class Workdir:
         if stamp(status) == self.stamps.get(path):
             return self.signatures[path]
         return sign(f"{self.root}/{path}", status)
-
-    def is_ours(self, path: str) -> bool:
-        """Whether a sync wrote it, and nobody has changed it since."""
-        return path not in self.found and alike(self.look(path), self.signatures.get(path))
 
     def has_folder(self, path: str) -> bool:
         if path not in self._folders and self.has_folder(path.rpartition("/")[0]):
