@@ -25,13 +25,12 @@ class Clue:
 
     pattern: str
     failure: Failure | None = None
-    proves: bool = False
-    last: bool = False  # It counts only among the log's last words.
+    proves: bool = False  # One of the failure's `signs`, and not just a hint.
+    only_at_end: bool = False  # It counts only in the last lines, or just before a failure.
 
     @property
-    def innocent(self) -> bool:
-        """Healthy logs have it too."""
-        return self.last or bool(self.failure and self.failure.only_with)
+    def in_healthy_logs(self) -> bool:
+        return self.only_at_end or bool(self.failure and self.failure.only_with)
 
 
 _LABEL = "|".join(
@@ -58,17 +57,17 @@ FRAME = Clue("|".join(load_table().frames))
 EVIDENCE = Clue("|".join(load_table().evidence))
 
 
-def _known() -> Iterator[Clue]:
+def _known_clues() -> Iterator[Clue]:
     """Best first, in the table's order: signs, hints, last words, and the echoes that end it."""
     failures = load_table().failures
     echoes = max(index for index, failure in enumerate(failures) if not failure.echo) + 1
     yield from (Clue("|".join(f.signs), f, proves=True) for f in failures if f.signs)
     yield from (Clue("|".join(f.hints), f) for f in failures[:echoes] if f.hints)
-    yield from (Clue("|".join(f.last_words), f, last=True) for f in failures if f.last_words)
+    yield from (Clue("|".join(f.last_words), f, only_at_end=True) for f in failures if f.last_words)
     yield from (Clue("|".join(f.hints), f) for f in failures[echoes:] if f.hints)
 
 
-KNOWN = tuple(_known())
+KNOWN = tuple(_known_clues())
 SOUGHT = frozenset((*KNOWN, EXCEPTION, TRACEBACK, IGNORED, CHAINED, DEATH))
 _ALL = (*KNOWN, EXCEPTION, TRACEBACK, IGNORED, CHAINED, DEATH, SURVIVED, RELAY, FRAME, EVIDENCE)
 

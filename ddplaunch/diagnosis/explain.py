@@ -17,6 +17,7 @@ INNERMOST = 4  # An exception's line, and the frame that raised it: its place, c
 class Finding:
     """A known failure, with the first line that shows it.
 
+    An `echo` is the error of a rank that failed only because another had.
     `count` is the number of such lines: a lower bound past `scan.ENOUGH` or `scan.FLOOD`.
     """
 
@@ -49,32 +50,27 @@ def explain(stream: BinaryIO) -> Explanation:
     if not (found or log.failed):
         return Explanation(failed=False, cause=None, others=(), last_lines=())
     cause = next((finding for clue, finding in found if _is_cause(clue, finding, log)), None)
-    others = tuple(finding for clue, finding in found if finding is not cause and not clue.last)
+    others = tuple(
+        finding for clue, finding in found if finding is not cause and not clue.only_at_end
+    )
     return Explanation(True, cause, others, log.last_lines)
 
 
 def _findings(log: Scan) -> list[tuple[Clue, Finding]]:
     """One finding for each failure that the log shows, best first."""
-    seen = {clue.failure.id for clue in log.sightings if clue.failure and not clue.last}
+    seen = {clue.failure.id for clue in log.sightings if clue.failure and not clue.only_at_end}
     last_words = _last_words(log)
     found: dict[str, tuple[Clue, Finding]] = {}
     for clue in KNOWN:
         failure, first = clue.failure, log.sightings.get(clue)
         if not failure or not first:
             continue
-        confirmed = clue in last_words if clue.last else failure.only_with & seen
-        harmless = clue.innocent and not confirmed and clue not in log.last_clues
+        confirmed = clue in last_words if clue.only_at_end else failure.only_with & seen
+        harmless = clue.in_healthy_logs and not confirmed and clue not in log.last_clues
         if harmless or failure.not_with & seen:
             continue
-        finding = Finding(
-            failure.id,
-            failure.cause,
-            failure.fix,
-            failure.echo,
-            first.line,
-            first.line_number,
-            log.counts[failure.id],
-        )
+        where = first.line, first.line_number, log.counts[failure.id]
+        finding = Finding(failure.id, failure.cause, failure.fix, failure.echo, *where)
         found.setdefault(failure.id, (clue, finding))
     return list(found.values())
 
@@ -86,11 +82,11 @@ def _last_words(log: Scan) -> set[Clue]:
 
 
 def _is_cause(clue: Clue, finding: Finding, log: Scan) -> bool:
-    """Unless the finding is proven, an exception of the script's own can be the better account."""
+    """A finding that is only a hint may yield to an exception of the script's own."""
     for evidence, symptoms in load_table().evidence.items():
         if log.last_error and re.search(evidence, finding.line):
             return re.search(symptoms, log.last_error) is not None
-    if clue.proves or clue.last or log.own_exception is None:
+    if clue.proves or clue.only_at_end or log.own_exception is None:
         return True
     if finding.echo or log.death_followed:
         return False

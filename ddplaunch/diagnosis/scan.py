@@ -12,8 +12,7 @@ from ddplaunch.diagnosis import clues
 from ddplaunch.diagnosis.clues import Clue
 
 BLOCK = 1 << 16
-# A clue that was seen this often is sought again only at the log's end, so that a flood of it is
-# read at full speed.
+# After this many hits, a clue is sought only at the log's end, so that a flood is read quickly.
 ENOUGH = 1000
 FLOOD = 20 * ENOUGH  # After so many clues in all, one sighting of each is enough.
 LONGEST_SIGN = 512
@@ -50,19 +49,19 @@ class Scan:
         self.sightings: dict[Clue, Sighting] = {}
         self.counts: Counter[str] = Counter()
         self.own_exception: Sighting | None = None
-        self.death_followed = False  # After `own_exception`: so it was no wrapper's afterword.
+        self.death_followed = False  # A process died after `own_exception`, so that was fatal.
         self.last_error = ""  # The last line to show a failure, other than an echo or evidence.
         self.failed = False
 
-        self._looks: Counter[Clue] = Counter()
+        self._hits: Counter[Clue] = Counter()
         self._counted_at: dict[str, int] = {}
         self._line_number = 1
         self._died = False
-        self._excused = False  # The latest traceback was one that Python ignored.
+        self._last_was_ignored = False  # As in "Exception ignored in".
         self._traceback: _Traceback | None = None
-        self._preamble: list[Clue] = []
+        self._before_traceback: list[Clue] = []
         self._recent = b""
-        self._story = b""
+        self._best_ending = b""
 
         ending: deque[bytes] = deque()
         sought = clues.SOUGHT
@@ -70,23 +69,23 @@ class Scan:
             ending.append(block)
             if len(ending) > 2:
                 self._read(ending.popleft(), sought)
-                sought -= self._seen_enough()
+                sought -= self._too_frequent()
         self._read(b"".join(ending), clues.SOUGHT)
         self.failed |= self._traceback is not None and not self._traceback.ignored
         end = self._recent.rstrip().split(b"\n")[-FRAME_LINES:]
         *before, self.last_clues = (clues.clues_in(clues.readable(line)) for line in end)
-        if not self._traceback and not self._excused:
+        if not self._traceback and not self._last_was_ignored:
             self.failed |= any(clues.FRAME in found for found in (*before, self.last_clues))
 
     @property
     def last_lines(self) -> tuple[str, ...]:
         """The lines up to the script's own exception, else the first death, else the end."""
-        lines = filter(None, map(clues.readable, (self._story or self._recent).splitlines()))
+        lines = filter(None, map(clues.readable, (self._best_ending or self._recent).splitlines()))
         return tuple(line[:LINE_SHOWN] for line in deque(lines, LINES_SHOWN))
 
-    def _seen_enough(self) -> set[Clue]:
-        common = {clue for clue, looks in self._looks.items() if looks >= ENOUGH}
-        return common.union(self.sightings) if self._looks.total() >= FLOOD else common
+    def _too_frequent(self) -> set[Clue]:
+        common = {clue for clue, hits in self._hits.items() if hits >= ENOUGH}
+        return common.union(self.sightings) if self._hits.total() >= FLOOD else common
 
     def _read(self, block: bytes, sought: frozenset[Clue]) -> None:
         search = clues.finder(sought).search
@@ -102,22 +101,22 @@ class Scan:
             self._line_number += block.count(b"\n", counted, start)
             counted, position = start, end + 1
             shown = block[max(start, min(clue_end, end) - LEAD_SHOWN) : end][: 4 * LINE_SHOWN]
-            if self._note(clues.readable(block[start:end]), shown):
-                self._story = self._ending_with(block[:end])
+            if self._read_line(clues.readable(block[start:end]), shown):
+                self._best_ending = self._ending_with(block[:end])
         self._line_number += block.count(b"\n", counted)
         self._recent = self._ending_with(block)
 
     def _ending_with(self, text: bytes) -> bytes:
         return (self._recent + text[-BLOCK // 4 :])[-BLOCK // 4 :]
 
-    def _note(self, line: str, shown: bytes) -> bool:
+    def _read_line(self, line: str, shown: bytes) -> bool:
         """Take in one line, and say whether it is the best end for `last_lines` so far."""
         found = clues.clues_in(line)
-        looks = 1 + len(line) // LINE_SHOWN if len(line) < BLOCK else ENOUGH // 2
-        self._looks.update(dict.fromkeys(found, looks))
+        hits = 1 + len(line) // LINE_SHOWN if len(line) < BLOCK else ENOUGH // 2
+        self._hits.update(dict.fromkeys(found, hits))
         ended = self._follow_traceback(line, found)
         if ended:
-            self._excused = ended.ignored
+            self._last_was_ignored = ended.ignored
         if not (found or ended) or (ended and ended.ignored):
             return False
         raised = ended is not None or clues.EXCEPTION in found
@@ -126,10 +125,10 @@ class Scan:
 
         best = None
         for clue in found:
-            if clue.failure and (clue.innocent or not (best or survived)):
+            if clue.failure and (clue.in_healthy_logs or not (best or survived)):
                 self.sightings.setdefault(clue, sighting)
                 self._count(clue.failure.id)
-                best = best if clue.innocent else clue.failure
+                best = best if clue.in_healthy_logs else clue.failure
 
         if best and not best.echo and ended and ended.chained:
             self.own_exception = None  # It was caught, and a known failure raised in its place.
@@ -143,24 +142,24 @@ class Scan:
             return True
         self._died |= death
         self.death_followed |= death
-        return death and not self._story
+        return death and not self._best_ending
 
     def _count(self, failure: str) -> None:
-        """Once a line, though a long one is read in pieces."""
+        """A line counts once, even a long one that is read in pieces."""
         self.counts[failure] += self._counted_at.get(failure) != self._line_number
         self._counted_at[failure] = self._line_number
 
     def _follow_traceback(self, line: str, found: list[Clue]) -> _Traceback | None:
         """The traceback that this line ends, if it does."""
         if clues.TRACEBACK in found:
-            preamble, self._preamble = self._preamble, []
+            before, self._before_traceback = self._before_traceback, []
             self._traceback = _Traceback(
                 column=line.rindex("Traceback ("),
-                ignored=clues.IGNORED in preamble,
-                chained=clues.CHAINED in preamble,
+                ignored=clues.IGNORED in before,
+                chained=clues.CHAINED in before,
             )
         elif clues.IGNORED in found or clues.CHAINED in found:
-            self._preamble = found
+            self._before_traceback = found
         elif traceback := self._traceback:
             traceback.lines += 1
             if clues.EXCEPTION in found or _TRACEBACK_END.match(line, traceback.column):

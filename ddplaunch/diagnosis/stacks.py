@@ -87,7 +87,7 @@ def fold_stacks(stacks: Sequence[RankStack]) -> tuple[StackGroup, ...]:
         where = nodes if len(nodes) <= _NODES_NAMED and not _waits(state, frames) else ()
         summary = f"{_subject(ranks, where)} {_predicate(state, frames, len(ranks) > 1)}"
         groups.append(StackGroup(ranks, nodes, state, frames, summary))
-    return tuple(sorted(groups, key=_oddness))
+    return tuple(sorted(groups, key=_likely_culprit_first))
 
 
 def main_thread(dump: str) -> tuple[Frame, ...]:
@@ -113,7 +113,7 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(character, text)
 
 
-def _oddness(group: StackGroup) -> tuple[int, bool, int]:
+def _likely_culprit_first(group: StackGroup) -> tuple[int, bool, int]:
     return len(group.ranks), _waits(group.state, group.frames), list(_STATES).index(group.state)
 
 

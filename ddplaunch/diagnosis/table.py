@@ -54,8 +54,8 @@ def load_table() -> Table:
 
 
 def echo_patterns() -> list[str]:
-    """Patterns for `re.search` that say that a rank only followed another's death."""
-    # A rank that reports the failure of a child of its own has followed no other rank.
+    """Patterns for `re.search` that show that a rank failed only because another had."""
+    # A launcher's summary in a rank's log is about that rank's own child, not another rank.
     echoes = (f for f in load_table().failures if f.echo and f.id != "launcher-summary")
     return [pattern for echo in echoes for pattern in echo.signs + echo.hints]
 

@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 _NODES = ("node", "state", "CPU", "RAM GiB", "in/s", "out/s", "GPUs")
 _RANKS = ("node", "rank", "state", "silent", "GPU", "use", "GiB", "°C", "")
 _BARS = "▁▂▃▄▅▆▇█"
-_BESIDE_NAME = 63  # Columns that the rest of the widest row takes.
+_OTHER_COLUMNS = 63  # The width of the widest row, without the node's name.
 _PROBLEM_LINES = 4
 
 
 class _Row(NamedTuple):
     cells: tuple[str, ...]
-    odd: bool
+    amiss: bool
 
 
 def show_live(samples: Iterable[Sample]) -> Sample | None:
@@ -53,16 +53,16 @@ def screenful(sample: Sample) -> str:
 
 
 def top_text(sample: Sample, width: int = sys.maxsize, height: int = sys.maxsize) -> str:
-    """Where the rows do not all fit, those that need a look come first."""
+    """Where the rows do not all fit, those with something amiss come first."""
     facts = [paint(sample.state, STATE_COLOURS.get(sample.state)), f"attempt {sample.attempt + 1}"]
     if sample.silent is not None:
         facts.append(f"silent for {duration(sample.silent)}")
-    name_width = max(width - _BESIDE_NAME, 12)
+    name_width = max(width - _OTHER_COLUMNS, 12)
     nodes, ranks = [], []
     for node in sample.nodes:
         name = _shortened(clean(node.name), name_width)
         own = [_rank(name, *pair) for pair in zip_longest(node.ranks, node.gpus) if node.ranks]
-        nodes.append(_Row(_node(name, node), bool(node.problem) or any(row.odd for row in own)))
+        nodes.append(_Row(_node(name, node), bool(node.problem) or any(row.amiss for row in own)))
         ranks += own
     found = [Problem(n.name, n.problem, warning=True) for n in sample.nodes if n.problem]
     problems = messages.problems(found).splitlines()
@@ -80,11 +80,11 @@ def top_text(sample: Sample, width: int = sys.maxsize, height: int = sys.maxsize
 def _table(header: Sequence[str], rows: list[_Row], room: int, noun: str) -> list[str]:
     rest = []
     if len(rows) > room:
-        rows = sorted(rows, key=lambda row: not row.odd)
+        rows = sorted(rows, key=lambda row: not row.amiss)
         rows, hidden = rows[: room - 1], rows[room - 1 :]
-        odd = sum(row.odd for row in hidden)
-        how = f"{odd} of them amiss" if odd else "none amiss"
-        rest = [paint(f"… and {len(hidden)} more {noun}, {how}", YELLOW if odd else DIM)]
+        amiss = sum(row.amiss for row in hidden)
+        how = f"{amiss} of them amiss" if amiss else "none amiss"
+        rest = [paint(f"… and {len(hidden)} more {noun}, {how}", YELLOW if amiss else DIM)]
     used = [n for n in range(len(header)) if any(row.cells[n] for row in rows)]
     return [table([header[n] for n in used], ([r.cells[n] for n in used] for r in rows)), *rest]
 
@@ -108,10 +108,10 @@ def _bar(gpu: GpuSample) -> str:
 
 def _rank(name: str, rank: RankStatus | None, gpu: GpuSample | None) -> _Row:
     own, device = ("",) * 3, ("",) * 5
-    odd = bool(rank and (rank["state"] == "stopped" or rank["code"]))
+    amiss = bool(rank and (rank["state"] == "stopped" or rank["code"]))
     if rank:
         state = rank["state"] if rank["code"] is None else f"exited {rank['code']}"
-        own = str(rank["rank"]), paint(state, RED if odd else None), duration(rank["silent"])
+        own = str(rank["rank"]), paint(state, RED if amiss else None), duration(rank["silent"])
     if gpu:
         colour = YELLOW if gpu.idle else None
         device = (
@@ -121,7 +121,7 @@ def _rank(name: str, rank: RankStatus | None, gpu: GpuSample | None) -> _Row:
             "-" if gpu.temperature is None else str(gpu.temperature),
             paint("idle", colour) if gpu.idle else "",
         )
-    return _Row((name, *own, *device), odd or bool(gpu and gpu.idle))
+    return _Row((name, *own, *device), amiss or bool(gpu and gpu.idle))
 
 
 def _memory(used: int | None, total: int | None) -> str:
@@ -131,7 +131,7 @@ def _memory(used: int | None, total: int | None) -> str:
 
 
 def _shortened(name: str, width: int) -> str:
-    """Names differ at their ends: in a number or a port before a domain, or after an address."""
+    """Cuts out the middle, since names differ at the start (gpu1.lab) or the end (host:2201)."""
     half = (width - 1) // 2
     return name if len(name) <= width else f"{name[: width - 1 - half]}…{name[-half:]}"
 

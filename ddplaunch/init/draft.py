@@ -1,4 +1,4 @@
-"""What the user's files and arguments have told so far."""
+"""A spec in the making: what has been read from the user's files and arguments so far."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ddplaunch.errors import Problem, SpecError
+from ddplaunch.errors import Problem
 from ddplaunch.spec import values
-from ddplaunch.spec.invalid import Invalid
+from ddplaunch.spec.invalid import Invalid, reported_at
 from ddplaunch.spec.variables import RESERVED
 
 _SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|_PASS|(_|API)KEY)(_|$)")
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]*@")
-_FREE = "A free port is chosen for the rendezvous."
+_PORT_IS_CHOSEN = "A free port is chosen for the rendezvous."
 
 
 @dataclass
@@ -44,7 +44,9 @@ class Draft:
 
     def set_port(self, port: str, where: str, origin: str) -> None:
         if port != "0":
-            self.carry("rendezvous.port", values.number(1024, 65535, _FREE), port, where, origin)
+            self.carry(
+                "rendezvous.port", values.number(1024, 65535, _PORT_IS_CHOSEN), port, where, origin
+            )
 
     def set_variable(self, name: str, value: str, where: str) -> None:
         """`value` is written as in `env`: `$NAME` is a variable and `$$` a dollar sign."""
@@ -71,8 +73,6 @@ def is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name.upper()) or _URL_WITH_PASSWORD.search(value))
 
 
-def whole(text: str, where: str, subject: str, least: int = 1) -> int:
-    try:
+def whole_number(text: str, where: str, subject: str, least: int = 1) -> int:
+    with reported_at(where, f"`{subject}`"):
         return int(values.number(least, 1_000_000)(text))
-    except Invalid as error:
-        raise SpecError(error.at(where, f"`{subject}`")) from None

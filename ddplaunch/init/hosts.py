@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ddplaunch.errors import Problem, SpecError
 from ddplaunch.init import message
-from ddplaunch.init.draft import Draft, whole
+from ddplaunch.init.draft import Draft, whole_number
 from ddplaunch.init.text import read_text
 from ddplaunch.spec import login, ranges, words
 from ddplaunch.spec.command import ASSIGNMENT
-from ddplaunch.spec.invalid import Invalid
+from ddplaunch.spec.invalid import reported_at
 
 _SLOTS = re.compile(r"([^:@\s]+):(\d{1,3})")
 _SSH_PORT = 22
@@ -19,10 +19,8 @@ _SSH_PORT = 22
 
 def add_host(draft: Draft, text: str, where: str) -> None:
     """A node as the spec writes it, or `host:slots` where the number is too low for a port."""
-    try:
+    with reported_at(where, "This node"):
         login.logins(text)
-    except Invalid as error:
-        raise SpecError(error.at(where, "This node")) from None
     if login.is_ssh_command(text):
         draft.hosts.setdefault(words.join(words.split(text.removeprefix("$"))), None)
         return
@@ -40,14 +38,11 @@ def add_host(draft: Draft, text: str, where: str) -> None:
 
 def add_slots(draft: Draft, text: str, where: str) -> None:
     """Horovod's and MPI's `a:4,b:4`."""
-    try:
+    with reported_at(where, "This node"):
         for item in ranges.items(text):
             host, colon, slots = item.rpartition(":")
-            _add(
-                draft, host if colon else item, whole(slots, where, "slots") if colon else 1, where
-            )
-    except Invalid as error:
-        raise SpecError(error.at(where, "This node")) from None
+            count = whole_number(slots, where, "slots") if colon else 1
+            _add(draft, host if colon else item, count, where)
 
 
 def read_hostfile(draft: Draft, text: str, source: str) -> None:
@@ -84,9 +79,8 @@ def read_deepspeed_env(draft: Draft, text: str, source: str) -> None:
         where, line = f"{source}:{number}", re.sub(r"(^|\s)#[^'\"]*$", "", line.strip()).strip()
         if match := ASSIGNMENT.fullmatch(re.sub(r"^(?:export\s+)?(\w+)\s*=\s*", r"\1=", line)):
             quoted = re.fullmatch(r"'[^']*'|\"[^\"]*\"", match[2])
-            draft.set_variable(
-                match[1], words.unquote(match[2], "$$") if quoted else match[2], where
-            )
+            value = words.unquote(match[2], "$$") if quoted else match[2]
+            draft.set_variable(match[1], value, where)
         elif line and not line.startswith("#"):
             draft.note(where, "This line was not carried over: it is not NAME=value.")
 
@@ -125,15 +119,15 @@ def _read_line(draft: Draft, line: str, where: str) -> None:
     slots = settings.pop("slots", None)
     if settings:
         draft.note(where, f"Not carried over: {', '.join(settings)}.")
-    return _add(draft, host, None if slots is None else whole(slots, where, "slots", 0), where)
+    return _add(
+        draft, host, None if slots is None else whole_number(slots, where, "slots", 0), where
+    )
 
 
 def _add(draft: Draft, host: str, slots: int | None, where: str) -> None:
-    try:
+    with reported_at(where, "This node"):
         login.logins(host)
         ranges.limit(len(draft.hosts) + (host not in draft.hosts))
-    except Invalid as error:
-        raise SpecError(error.at(where, "This node")) from None
     if slots and host in ("localhost", "127.0.0.1"):
         host = "local"  # The launchers that count slots start these without SSH.
     if slots == 0:

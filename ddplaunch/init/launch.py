@@ -15,14 +15,14 @@ from ddplaunch.spec.command import ASSIGNMENT, LAUNCHERS, PYTHON, TORCH_LAUNCHER
 from ddplaunch.spec.invalid import Invalid, shown
 
 _NAMES = {*LAUNCHERS, *TORCH_LAUNCHERS} - {"srun"}
-# A host may be named `deepspeed`, and a provider's message may say that it is installed.
+# The name alone is not enough: a host may be named `deepspeed`, or a message may mention it.
 _MENTION = re.compile(
     r"(?<![\w.@-])(?:(?:torchrun|torch\.distributed\.\w+)[^\S\n]+(?!slots)\S"
     rf"|(?:{'|'.join(sorted(_NAMES))})[^\S\n]+(?:launch\b|[-$\\]|\S+\.py))"
 )
 _COMMENT = re.compile(r"""('[^'\n]*'|"[^"\n]*")|(?<!\S)#.*""")
 _ACTIVATION = re.compile(r"(source|\.|module|(conda|mamba|micromamba) activate) .*")
-_HARMLESS = {"$", "export", "env", "exec", "time", "nohup", "set", "echo", "tee", "-m", "-u"}
+_IGNORED = {"$", "export", "env", "exec", "time", "nohup", "set", "echo", "tee", "-m", "-u"}
 
 
 def is_command(text: str) -> bool:
@@ -74,11 +74,9 @@ def _read_step(
         draft.keys["activate"] = " && ".join(filter(None, (draft.keys.get("activate"), text)))
     elif not launched and (folder := re.fullmatch(r"cd (?:\$HOME|~|(?=/))(/[^$`]*)", text)):
         draft.keys["workdir"] = ("" if text[3] == "/" else "~") + words.unquote(folder[1])
-    elif command[0] not in _HARMLESS:
-        name = shown(command[0].partition("=")[0])
-        draft.note(
-            where, f"The command {name} was not carried over.", "Add it to `setup` if needed."
-        )
+    elif command[0] not in _IGNORED:
+        what = f"The command {shown(command[0].partition('=')[0])} was not carried over."
+        draft.note(where, what, "Add it to `setup` if needed.")
 
 
 def _assign(draft: Draft, command: list[str], variables: dict[str, str], where: str) -> None:
@@ -88,7 +86,7 @@ def _assign(draft: Draft, command: list[str], variables: dict[str, str], where: 
         if not name.isidentifier() or not (equals or name in variables):
             continue
         value = shell.fill(words.unquote(text, "$$"), variables) if equals else variables[name]
-        # A secret stands for itself, so that its value reaches no other key.
+        # A secret is not expanded, so that its value is not written into another key.
         variables[name] = f"${{{name}}}" if is_secret(name, value) else value
         if exported or name in draft.keys.get("env", ()):
             draft.set_variable(name, value, where)
@@ -99,13 +97,12 @@ def _read_prefix(draft: Draft, prefix: list[str], variables: dict[str, str], whe
     wrappers = []
     for word in prefix:
         if match := ASSIGNMENT.fullmatch(word):
-            draft.set_variable(
-                match[1], shell.fill(words.unquote(match[2], "$$"), variables), where
-            )
+            value = shell.fill(words.unquote(match[2], "$$"), variables)
+            draft.set_variable(match[1], value, where)
         elif PYTHON.fullmatch(word):
             if word not in ("python", "python3"):
                 draft.keys["python"] = shell.expand(word, variables)[0]
-        elif word not in _HARMLESS:
+        elif word not in _IGNORED:
             wrappers.append(word.partition("=")[0])
     if wrappers:
         draft.note(where, f"{shown(' '.join(wrappers))} before the launcher was not carried over.")
@@ -133,10 +130,8 @@ def _read_launch(draft: Draft, launch: list[str], where: str, folder: Path) -> N
             if equals:
                 draft.set_variable(variable, content, where)
             elif variable not in draft.keys.get("env", ()):
-                what = f"`-x {variable}` was not carried over."
-                draft.note(
-                    where, what, "Add it to `pass_env` if the nodes need this machine's value."
-                )
+                fix = "Add it to `pass_env` if the nodes need this machine's value."
+                draft.note(where, f"`-x {variable}` was not carried over.", fix)
         else:
             options.carry(draft, flag, name, value, where)
     if "standalone" in names:
@@ -173,7 +168,7 @@ def _read_script(draft: Draft, script: list[str], where: str) -> None:
 
 
 def _read_others(draft: Draft, launches: list[tuple[str, list[str]]]) -> None:
-    """One command for each node gives each its number of ranks; any other is left out."""
+    """With one command for each node, take each one's number of ranks. Otherwise warn."""
     parts = [_split(launch) for _, launch in launches]
     given = [{name: value for _, name, value in each} for _, each, _ in parts]
     same_job = all(script == parts[0][2] for _, _, script in parts)

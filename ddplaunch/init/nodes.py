@@ -1,4 +1,4 @@
-"""Settles the nodes of a draft: their order and their numbers of ranks."""
+"""The order of a draft's nodes, and the number of ranks on each."""
 
 from __future__ import annotations
 
@@ -7,38 +7,36 @@ from typing import Any
 from ddplaunch.errors import Problem, SpecError
 from ddplaunch.init.draft import Draft
 from ddplaunch.spec import ranges
-from ddplaunch.spec.invalid import Invalid, shown
+from ddplaunch.spec.invalid import reported_at, shown
 from ddplaunch.spec.login import Login, logins
 
 
-def settle(draft: Draft) -> tuple[list[dict[str, Any]], list[Login]]:
-    """The entries of `nodes`, and each node's login. What all share goes to the draft's keys."""
+def node_entries(draft: Draft) -> tuple[list[dict[str, Any]], list[Login]]:
+    """The entries of `nodes`, and each node's login. Shared settings go to `draft.keys`."""
     if not draft.hosts:
         fix = 'Add them, as in `ddplaunch init gpu1 gpu2`, "ssh -p 2222 root@HOST" or `local`.'
         raise SpecError(Problem("", "No host was given.", fix))
-    try:
+    with reported_at("", "The list of hosts"):
         ranges.limit(sum(map(ranges.count, draft.hosts)))
-    except Invalid as error:
-        raise SpecError(error.at("", "The list of hosts")) from None
     found = {host: logins(host) for host in draft.hosts}
-    everyone = [login for each in found.values() for login in each]
-    if draft.node_count not in (None, len(everyone)):
-        what = f"The job was set for {draft.node_count} nodes, and the spec has {len(everyone)}."
+    all_logins = [login for each in found.values() for login in each]
+    if draft.node_count not in (None, len(all_logins)):
+        what = f"The job was set for {draft.node_count} nodes, and the spec has {len(all_logins)}."
         draft.note("", what, "Check `nodes`.")
-    if draft.keys.get("min_nodes", 0) > len(everyone):
+    if draft.keys.get("min_nodes", 0) > len(all_logins):
         del draft.keys["min_nodes"]
     port = draft.keys.get("rendezvous", {}).get("port")
-    if port and any(login.ssh_port == port for login in everyone):
+    if port and any(login.ssh_port == port for login in all_logins):
         del draft.keys["rendezvous"]["port"]
         draft.note("", f"The master port, {port}, is an SSH port, so a free one is chosen instead.")
 
     order = _head_first(draft, found)
-    procs = _procs(draft, order, len(everyone))
+    procs = _procs(draft, order, len(all_logins))
     if len(set(procs.values())) == 1:
         draft.keys["procs"] = procs[order[0]]
-        return [{"host": host} for host in order], everyone
+        return [{"host": host} for host in order], all_logins
     draft.keys.pop("procs", None)
-    return [{"host": h, "procs": procs[h]} if procs[h] else {"host": h} for h in order], everyone
+    return [{"host": h, "procs": procs[h]} if procs[h] else {"host": h} for h in order], all_logins
 
 
 def _head_first(draft: Draft, found: dict[str, tuple[Login, ...]]) -> list[str]:

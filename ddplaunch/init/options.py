@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ddplaunch.init.draft import Draft, whole
+from ddplaunch.init.draft import Draft, whole_number
 from ddplaunch.spec import values
 from ddplaunch.spec.command import PYTHON
 
-_SAME = {
+_SYNONYMS = {
     **dict.fromkeys(("num_gpus", "num_accelerators", "nproc", "npernode", "N"), "nproc_per_node"),
     **dict.fromkeys(("num_nodes", "num_machines"), "nnodes"),
     **dict.fromkeys(("np", "n", "num_proc"), "num_processes"),
@@ -52,7 +52,7 @@ def parse(arguments: list[str]) -> tuple[list[tuple[str, str, str]], list[str]]:
 
 def common_name(flag: str) -> str:
     name = flag.lstrip("-").replace("-", "_")
-    return _SAME.get(name, name)
+    return _SYNONYMS.get(name, name)
 
 
 def _values_of(name: str, following: list[str]) -> Iterator[str]:
@@ -73,11 +73,11 @@ def carry(draft: Draft, flag: str, name: str, value: str, where: str) -> None:
             draft.carry("procs", values.number(1, values.MAX_GPUS), value, where, flag)
     elif name == "nnodes":
         least, colon, most = value.rpartition(":")
-        draft.node_count = whole(most, where, flag)
-        if colon and whole(least, where, flag) < draft.node_count:
-            draft.keys["min_nodes"] = whole(least, where, flag)
+        draft.node_count = whole_number(most, where, flag)
+        if colon and whole_number(least, where, flag) < draft.node_count:
+            draft.keys["min_nodes"] = whole_number(least, where, flag)
     elif name == "num_processes":
-        draft.total_procs = whole(value, where, flag)
+        draft.total_procs = whole_number(value, where, flag)
     elif name == "master_addr":
         draft.head = value
     elif name == "master_port":
@@ -89,7 +89,7 @@ def carry(draft: Draft, flag: str, name: str, value: str, where: str) -> None:
         if value != "static":
             draft.carry("rendezvous.backend", values.choice("static", "c10d"), value, where, flag)
     elif name == "max_restarts":
-        draft.keys["restarts"] = whole(value, where, flag, 0)
+        draft.keys["restarts"] = whole_number(value, where, flag, 0)
     elif name == "gpu_ids":
         if value.lower() != "all":
             draft.carry("gpus", values.gpus, f"{value.strip('[]')},", where, flag)

@@ -18,9 +18,9 @@ export PATH="$PATH:$PWD/.uv/bin"
 command -v uv >/dev/null || python3 -m pip install --quiet --target .uv uv
 uv sync --frozen
 """
-# The node's own packages stay visible: its torch is built for its driver. The .pth file does that
-# where they are in a venv themselves, which --system-site-packages looks past. The node's own pip
-# serves: Debian's Python cannot put one in a venv, and another's would bring an old setuptools.
+# The node's own packages stay visible, since its torch is built for its driver. If they are in a
+# venv themselves, --system-site-packages misses them, hence the .pth file. The venv gets no pip of
+# its own: Debian's Python cannot install one, and others would add an old setuptools with it.
 _PIP_SETUP = """\
 if [ ! -e .venv/bin/activate ]; then
   python3 -m pip --version >/dev/null 2>&1 && bare=--without-pip || bare=
@@ -84,7 +84,7 @@ def _is_project(folder: Path) -> bool:
 
 
 def _volume(login: Login) -> str:
-    """Where files outlast a rented container. Root on an odd port of a bare IP is such a one."""
+    """Where files outlast a rented container. Root at an IP and a port but 22 suggests one."""
     for domain, volume in _VOLUMES.items():
         if login.host.endswith(f".{domain}"):
             return volume

@@ -36,13 +36,13 @@ def expand(word: str, variables: Mapping[str, str]) -> list[str]:
 
 
 def fill(text: str, variables: Mapping[str, str]) -> str:
-    room = MAX_BYTES // 16
+    bytes_left = MAX_BYTES // 16
 
     def value(match: re.Match[str]) -> str:
-        nonlocal room
+        nonlocal bytes_left
         found = variables.get(match[1] or match[2], match[0] if match[3] is None else match[3])
-        room -= len(found)
-        if room < 0:
+        bytes_left -= len(found)
+        if bytes_left < 0:
             raise Invalid("has variables that grow past 64 KB.", "Give the launch command alone.")
         return found
 

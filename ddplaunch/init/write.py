@@ -9,7 +9,7 @@ from typing import Any
 from ddplaunch.errors import Problem, SpecError
 from ddplaunch.init import project
 from ddplaunch.init.draft import Draft
-from ddplaunch.init.nodes import settle
+from ddplaunch.init.nodes import node_entries
 from ddplaunch.init.render import render
 from ddplaunch.spec.load import build_spec
 from ddplaunch.spec.login import Login
@@ -36,7 +36,7 @@ def write_spec(draft: Draft, path: Path, *, overwrite: bool = False) -> Spec:
 def _complete(draft: Draft, root: Path, folder: Path) -> dict[str, Any]:
     if not draft.hosts and draft.node_count == 1:
         draft.hosts["local"] = None
-    nodes, logins = settle(draft)
+    nodes, logins = node_entries(draft)
     if any(login.host == "ssh.runpod.io" for login in logins):
         what = "RunPod's proxy login cannot run commands."
         draft.note("", what, "Use the pod's direct one: ssh root@IP -p PORT.")

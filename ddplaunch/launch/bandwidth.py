@@ -1,4 +1,4 @@
-"""`check --bandwidth`: an ordinary run of an all-reduce, with the job's settings and no trace."""
+"""`check --bandwidth`: runs an all-reduce with the job's settings, and leaves no record of it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ddplaunch.run.handle import Run
 from ddplaunch.run.record.folder import Record, records
 from ddplaunch.spec.resolved import Node, Spec
 
-SILENCE = 90.0  # For each of a few steps. The first has a cold `import torch` in it.
+STEP_TIMEOUT = 90.0  # The first step includes a cold `import torch`.
 _RESULT = re.compile(rf"^{allreduce.MARK}(.*)", re.MULTILINE)
 # Channel 00/0 : 3[3] -> 4[0] [send] via NET/IB/1/GDRDMA. Old releases say Ring.
 _CONNECTION = re.compile(
@@ -63,15 +63,15 @@ def measure(
     cluster.listener = ignore  # The launch would repeat the steps and warnings of the check.
     try:
         with tempfile.TemporaryDirectory(prefix="ddplaunch-") as folder:
-            logs = _run(derive(spec, found, backend, folder), cluster, launch)
+            logs = _run(allreduce_spec(spec, found, backend, folder), cluster, launch)
     except ClusterError as error:
-        return None, tuple(_refusals(spec, error))
+        return None, tuple(_problems(spec, error))
     result = interpret(logs, backend, sum(share.procs for share in shares))
     return result, tuple(findings(result, found))
 
 
-def derive(spec: Spec, found: Survey, backend: str, folder: str) -> Spec:
-    """Another name keeps it apart from the spec's runs, and `folder` from their records."""
+def allreduce_spec(spec: Spec, found: Survey, backend: str, folder: str) -> Spec:
+    """It has its own name and `folder`, so that it is never taken for one of the spec's runs."""
     nodes = (
         replace(node, setup=None, workdir=node.workdir if facts["disk"]["exists"] else "~")
         for node, facts in zip(spec.nodes, found.facts, strict=False)
@@ -87,19 +87,19 @@ def derive(spec: Spec, found: Survey, backend: str, folder: str) -> Spec:
         local_rank_arg=False,
         stop_grace=1.0,
         node_timeout=min(spec.longest_silence, 20.0),
-        hang_timeout=SILENCE,
+        hang_timeout=STEP_TIMEOUT,
     )
 
 
 def interpret(logs: Mapping[str, str], backend: str, ranks: int) -> Bandwidth:
     """`logs` is what each node's ranks printed, the head's first."""
-    told = json.loads(_RESULT.findall(next(iter(logs.values())))[-1])
-    speeds, slow = told["nodes"] or [None] * len(logs), allreduce.slow(told["nodes"])
+    result = json.loads(_RESULT.findall(next(iter(logs.values())))[-1])
+    speeds, slow = result["nodes"] or [None] * len(logs), allreduce.slow(result["nodes"])
     nodes = (
         NodeBandwidth(name, speeds[index], index in slow, transports(log))
         for index, (name, log) in enumerate(logs.items())
     )
-    return Bandwidth(backend, ranks, told["size"], told["bus"], tuple(nodes))
+    return Bandwidth(backend, ranks, result["size"], result["bus"], tuple(nodes))
 
 
 def transports(log: str) -> tuple[str, ...]:
@@ -132,19 +132,19 @@ def findings(result: Bandwidth, found: Survey) -> Iterator[Problem]:
             )
 
 
-def _run(trial: Spec, cluster: Cluster, launch: Callable[[Spec], Run]) -> dict[str, str]:
+def _run(spec: Spec, cluster: Cluster, launch: Callable[[Spec], Run]) -> dict[str, str]:
     def existing(node: Node) -> tuple[str, str]:
         return node.name, cluster.visit(node, lambda agent: agent.call(erase.existing_folder))
 
-    existed = dict(each(existing, trial.nodes))
+    existed = dict(each(existing, spec.nodes))
     with ExitStack() as stack:
         try:
-            run = launch(trial)
-        except BaseException:  # That closed the cluster, and some nodes may have started.
-            for record in records(trial.folder):
-                _erase(stack.enter_context(Cluster()), record, existed)
+            run = launch(spec)
+        except BaseException:  # A failed launch closes the cluster. Some nodes may have started.
+            for record in records(spec.folder):
+                _remove_run(stack.enter_context(Cluster()), record, existed)
             raise
-        stack.callback(_erase, cluster, run.record, existed)
+        stack.callback(_remove_run, cluster, run.record, existed)
         return _logs(run)
 
 
@@ -154,7 +154,7 @@ def _logs(run: Run) -> dict[str, str]:
         for event in events:
             if isinstance(event, Output) and event.stream == "stdout":
                 printed[event.node][event.source] += event.data
-            elif isinstance(event, Problem):  # Such as a lost link, which `events` would sit out.
+            elif isinstance(event, Problem):  # Such as a lost link, for which `events` would wait.
                 what = f"The all-reduce was given up. {event.what}"
                 raise ClusterError(Problem(event.where, what, "Check that node, then retry."))
     verdict = run.verdict or run.wait()
@@ -168,7 +168,7 @@ def _logs(run: Run) -> dict[str, str]:
     }
 
 
-def _erase(cluster: Cluster, record: Record, existed: dict[str, str]) -> None:
+def _remove_run(cluster: Cluster, record: Record, existed: dict[str, str]) -> None:
     """A node that cannot be reached stops its ranks by itself, and prunes their files later."""
 
     def erase_on(node: Node) -> None:
@@ -189,13 +189,13 @@ def _failed(failure: Failure) -> Problem:
     return Problem(failure.node, "\n".join(filter(None, lines)), fix)
 
 
-def _refusals(spec: Spec, error: ClusterError) -> Iterator[Problem]:
-    steps = ["`ddplaunch sync`"] if spec.sync else []
+def _problems(spec: Spec, error: ClusterError) -> Iterator[Problem]:
+    step = "`ddplaunch sync`" if spec.sync else None
     if any(node.setup for node in spec.nodes):
-        steps = ["`ddplaunch up --set 'run=-c pass'`, which prepares the nodes and runs no job"]
+        step = "`ddplaunch up --set 'run=-c pass'`, which prepares the nodes and runs no job"
     for problem in error.problems:
-        if steps and problem.check in _NEEDS_PREPARING:
+        if step and problem.check in _NEEDS_PREPARING:
             what = f"The bandwidth cannot be measured until the node is prepared. {problem.what}"
-            yield Problem(problem.where, what, f"Run {steps[0]}; then check again.")
+            yield Problem(problem.where, what, f"Run {step}; then check again.")
         elif not problem.warning:
             yield problem

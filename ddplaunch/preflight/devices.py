@@ -18,7 +18,7 @@ class Share:
 
 
 def assign(nodes: Sequence[Node], gpus: Sequence[Gpus]) -> list[Share]:
-    """An entry that asks for more than there is gets what there is, and a check refuses it."""
+    """An entry that asks for too many GPUs gets those that there are. A check then refuses it."""
     machines: defaultdict[object, dict[int, tuple[Node, Gpus]]] = defaultdict(dict)
     for position, (node, found) in enumerate(zip(nodes, gpus, strict=True)):
         machines[machine(node)][position] = node, found
@@ -30,7 +30,7 @@ def machine(node: Node) -> object:
     return "local" if node.local else (node.host, node.ssh_port or 22, node.jump)
 
 
-def offered(gpus: Gpus) -> list[Gpu]:
+def visible_gpus(gpus: Gpus) -> list[Gpu]:
     return gpus["devices"] if gpus["visible"] is None else gpus["visible"]
 
 
@@ -39,7 +39,7 @@ def _split(entries: dict[int, tuple[Node, Gpus]]) -> dict[int, list[Gpu]]:
     given: dict[int, list[Gpu]] = {}
 
     def free(gpus: Gpus) -> list[Gpu]:
-        return [gpu for gpu in offered(gpus) if not any(gpu in got for got in given.values())]
+        return [gpu for gpu in visible_gpus(gpus) if not any(gpu in got for got in given.values())]
 
     for key, (node, gpus) in entries.items():
         if isinstance(node.gpus, tuple):
@@ -50,17 +50,17 @@ def _split(entries: dict[int, tuple[Node, Gpus]]) -> dict[int, list[Gpu]]:
     for key, (_, gpus) in entries.items():
         if key not in given:
             left = free(gpus)
-            rivals = [k for k in entries if k not in given and free(entries[k][1]) == left]
-            each, extra = divmod(len(left), len(rivals))
-            for turn, rival in enumerate(rivals):
+            sharers = [k for k in entries if k not in given and free(entries[k][1]) == left]
+            each, extra = divmod(len(left), len(sharers))
+            for turn, sharer in enumerate(sharers):
                 count = each and each + (turn < extra)
-                given[rival], left = left[:count], left[count:]
+                given[sharer], left = left[:count], left[count:]
     return given
 
 
 def _share(node: Node, gpus: Gpus, given: list[Gpu]) -> Share:
     env = {}
-    if node.gpus != "auto" or given != offered(gpus):
+    if node.gpus != "auto" or given != visible_gpus(gpus):
         names = (str(gpu["index"]) if gpu["index"] >= 0 else gpu["uuid"] for gpu in given)
         env["CUDA_VISIBLE_DEVICES"] = ",".join(names)
         if given:

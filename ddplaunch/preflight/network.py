@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from itertools import starmap
 from typing import NamedTuple
 
 from ddplaunch.node.facts.interfaces import Address
-from ddplaunch.node.facts.probe import OK, SMALL, Presence, is_loopback
+from ddplaunch.node.facts.probe import OK, SMALL_ONLY, NetworkFacts, is_loopback
 from ddplaunch.remote.transport import Login
 from ddplaunch.spec.resolved import Node
 
@@ -43,63 +44,63 @@ Outcomes = Mapping[Dial, str]
 @dataclass(frozen=True)
 class Host:
     node: Node
-    presence: Presence
+    facts: NetworkFacts
     login: Login | None = None
 
     @cached_property
-    def stack(self) -> object:
-        """Equal where one loopback is shared. Cloned machines differ only by their addresses."""
-        return self.presence["namespace"], *(own["ip"] for own in self.presence["addresses"])
+    def network_id(self) -> object:
+        """Equal for nodes that share a loopback. Clones of a running VM differ only by address."""
+        return self.facts["namespace"], *(own["ip"] for own in self.facts["addresses"])
 
     @cached_property
-    def outward(self) -> list[Address]:
-        """A link-local address counts only if the spec points to it, as for a direct cable."""
-        pointed = self.wishes.get("interface", []) + self.wishes.get("address", [])
+    def external(self) -> list[Address]:
+        """What other nodes might reach. Link-local counts only if the spec names it."""
+        named = self.selections.get("interface", []) + self.selections.get("address", [])
         return [
             own
-            for own in self.presence["addresses"]
+            for own in self.facts["addresses"]
             if not own["loopback"]
             and not own["ip"].startswith("fe80:")
-            and (own["interface"] in pointed or not own["ip"].startswith("169.254."))
+            and (own["interface"] in named or not own["ip"].startswith("169.254."))
         ]
 
     @cached_property
     def allowed(self) -> list[Address]:
-        """The addresses that the spec leaves to choose from. A check reports a wish that fails."""
-        left = self.outward
-        for names in self.wishes.values():
+        """What the spec leaves to choose from. A check reports a setting that leaves nothing."""
+        left = self.external
+        for names in self.selections.values():
             left = [own for own in left if own["interface"] in names] or left
         return left
 
     @cached_property
-    def wishes(self) -> dict[str, list[str]]:
-        """The interfaces that each setting selects, the weightiest setting first."""
-        node, addresses = self.node, self.presence["addresses"]
+    def selections(self) -> dict[str, list[str]]:
+        """The interfaces that each setting selects, in order of precedence."""
+        node, addresses = self.node, self.facts["addresses"]
         up = list(dict.fromkeys(own["interface"] for own in addresses))
-        wishes = {}
+        selections = {}
         if "/" in node.interface:
             wanted = ip_network(node.interface, strict=False)
             inside = (own for own in addresses if ip_address(own["ip"]) in wanted)
-            wishes["interface"] = [own["interface"] for own in inside]
+            selections["interface"] = [own["interface"] for own in inside]
         elif node.interface != "auto":
-            wishes["interface"] = [name for name in up if name == node.interface]
+            selections["interface"] = [name for name in up if name == node.interface]
         for own in addresses:
             # A routed address may sit on `lo`, and then says nothing of the interface.
             if own["ip"] == node.address and own["loopback"] == is_loopback(node.address):
-                wishes["address"] = [own["interface"]]
+                selections["address"] = [own["interface"]]
         if gloo := self.setting(GLOO):
-            wishes[GLOO] = [name for name in gloo.split(",") if name in up]
+            selections[GLOO] = [name for name in gloo.split(",") if name in up]
         if nccl := self.setting(NCCL):
-            wishes[NCCL] = [name for name in up if _nccl_selects(nccl, name)]
-        return wishes
+            selections[NCCL] = [name for name in up if _nccl_selects(nccl, name)]
+        return selections
 
     def setting(self, name: str) -> str:
         """A variable from `env` or `pass_env`, as the job will see it."""
-        return self.presence["given"].get(name, "")
+        return self.facts["user_variables"].get(name, "")
 
-    def ahead_of(self, address: Address) -> list[Address]:
-        """gloo takes an interface's first address, and NCCL its first of the chosen family."""
-        same = [a for a in self.presence["addresses"] if a["interface"] == address["interface"]]
+    def listed_before(self, address: Address) -> list[Address]:
+        """On the same interface. gloo takes the first of all, and NCCL the first of a family."""
+        same = [a for a in self.facts["addresses"] if a["interface"] == address["interface"]]
         return same[: same.index(address)]
 
 
@@ -111,7 +112,7 @@ class Network:
 
     @cached_property
     def on_loopback(self) -> bool:
-        return self.tunnelled or len({host.stack for host in self.hosts}) == 1
+        return self.tunnelled or len({host.network_id for host in self.hosts}) == 1
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -135,48 +136,47 @@ class Network:
         return len(self._owners.get(ip, ())) > 1
 
     def direct_dials(self) -> Iterator[list[Dial]]:
-        """Each list holds the ways to one end, best first."""
+        """Each list holds the dials from one node to one port of another, best address first."""
         if self.on_loopback:
             return
         for source, target in self.pairs:
-            yield self._ways(source, target, self.hosts[target].presence["port"])
-        if self.port and not self.hosts[0].presence["port_error"]:
+            yield self._dials_to(source, target, self.hosts[target].facts["port"])
+        if self.port and not self.hosts[0].facts["port_error"]:
             yield from self.head_dials(self.port)
         for target, host in enumerate(self.hosts):
             if host.node.address != "auto":
                 # The head's own workers dial its address too, which not every NAT allows.
-                for source in self._diallers[target] + [0] * (target == 0):
-                    yield [Dial(source, target, host.node.address, host.presence["port"])]
+                for source in self._callers[target] + [0] * (target == 0):
+                    yield [Dial(source, target, host.node.address, host.facts["port"])]
 
     def head_dials(self, port: int) -> Iterator[list[Dial]]:
-        return (self._ways(source, 0, port) for source in self._diallers[0])
+        return (self._dials_to(source, 0, port) for source in self._callers[0])
 
     def ssh_dials(self) -> Iterator[list[Dial]]:
         for source, target in self.ssh_pairs:
-            ends = self._ssh_ends(source, target)
+            ends = self._ssh_addresses(source, target)
             yield [Dial(source, target, host, port, ssh=True) for host, port in ends]
 
     def choose(self, outcomes: Outcomes) -> list[Address | None]:
         """The best network that connects all nodes, or else the one that comes nearest."""
-        costs = [
-            [(self._faults(target, own, outcomes), self._rank(host, own), own) for own in options]
-            for target, (host, options) in enumerate(zip(self.hosts, self.candidates, strict=True))
-        ]
-        for options in costs:
-            options.sort(key=lambda option: option[:2])
+
+        def cost(target: int, own: Address) -> tuple[int, tuple[int, ...]]:
+            return self._failures(target, own, outcomes), self._rank(self.hosts[target], own)
+
+        ranked = [sorted(own, key=partial(cost, n)) for n, own in enumerate(self.candidates)]
         # One subnet if it is as good as any other choice, and otherwise one address family.
         scopes = [subnet(own) for own in self.candidates[0]]
         scopes += [ip_network("0.0.0.0/0"), ip_network("::/0")]
         choices = []
         for scope in scopes:
-            inside = ([o for o in options if ip_address(o[2]["ip"]) in scope] for options in costs)
-            best = [options[0] for options in inside if options]
+            inside = ([own for own in each if ip_address(own["ip"]) in scope] for each in ranked)
+            best = [each[0] for each in inside if each]
             if len(best) == len(self.hosts):
-                cost = sum(option[0] for option in best), max(option[1] for option in best)
-                choices.append((cost, [option[2] for option in best]))
+                failures, ranks = zip(*starmap(cost, enumerate(best)), strict=True)
+                choices.append(((sum(failures), max(ranks)), best))
         if choices:
             return list(min(choices, key=lambda choice: choice[0])[1])
-        return [options[0][2] if options else None for options in costs]
+        return [each[0] if each else None for each in ranked]
 
     def routes(self, chosen: Sequence[Address | None]) -> list[Route]:
         return [self._route(host, own) for host, own in zip(self.hosts, chosen, strict=True)]
@@ -190,7 +190,7 @@ class Network:
         usual = {
             target: end
             for (source, target), end in working.items()
-            if self.hosts[source].stack != self.hosts[target].stack
+            if self.hosts[source].network_id != self.hosts[target].network_id
         }
         tried = set(self.ssh_pairs)
         return working | {
@@ -201,18 +201,18 @@ class Network:
         }
 
     @cached_property
-    def _diallers(self) -> dict[int, list[int]]:
-        diallers = defaultdict(list)
+    def _callers(self) -> dict[int, list[int]]:
+        callers = defaultdict(list)
         for source, target in self.pairs:
-            diallers[target].append(source)
-        return diallers
+            callers[target].append(source)
+        return callers
 
     @cached_property
     def _owners(self) -> dict[str, set[object]]:
         owners = defaultdict(set)
         for host in self.hosts:
-            for own in host.outward:
-                owners[own["ip"]].add(host.stack)
+            for own in host.external:
+                owners[own["ip"]].add(host.network_id)
         return owners
 
     @cached_property
@@ -220,15 +220,16 @@ class Network:
         """The speed of each subnet's slowest member, and how many members it has."""
         speeds = defaultdict(list)
         for host in self.hosts:
-            for own in host.outward:
+            for own in host.external:
                 speeds[subnet(own)].append(own["speed"])
         return {key: (min(members), len(members)) for key, members in speeds.items()}
 
     def _rank(self, host: Host, address: Address) -> tuple[int, ...]:
+        """Lower is better."""
         ip = ip_address(address["ip"])
         speed, members = self._subnets[subnet(address)]
         return (
-            bool(host.ahead_of(address)),
+            bool(host.listed_before(address)),
             self.is_ambiguous(address["ip"]) or address["interface"].startswith(_BRIDGES),
             ip.is_global,
             address["tunnel"],
@@ -238,19 +239,19 @@ class Network:
             ip.version,
         )
 
-    def _ways(self, source: int, target: int, port: int) -> list[Dial]:
+    def _dials_to(self, source: int, target: int, port: int) -> list[Dial]:
         return [Dial(source, target, own["ip"], port) for own in self.candidates[target]]
 
-    def _faults(self, target: int, address: Address, outcomes: Outcomes) -> int:
-        port = self.hosts[target].presence["port"]
-        dials = (Dial(source, target, address["ip"], port) for source in self._diallers[target])
-        return sum({OK: 0, SMALL: 1}.get(outcomes.get(dial, ""), 2) for dial in dials)
+    def _failures(self, target: int, address: Address, outcomes: Outcomes) -> int:
+        port = self.hosts[target].facts["port"]
+        dials = (Dial(source, target, address["ip"], port) for source in self._callers[target])
+        return sum({OK: 0, SMALL_ONLY: 1}.get(outcomes.get(dial, ""), 2) for dial in dials)
 
-    def _ssh_ends(self, source: int, target: int) -> list[tuple[str, int]]:
+    def _ssh_addresses(self, source: int, target: int) -> list[tuple[str, int]]:
         """A banner does not say whose sshd it is, so an address that two nodes hold is left out."""
         host = self.hosts[target]
-        login, inner = host.login, host.presence["ssh_port"]
-        if inner and host.stack == self.hosts[source].stack:
+        login, inner = host.login, host.facts["ssh_port"]
+        if inner and host.network_id == self.hosts[source].network_id:
             return [("127.0.0.1", inner)]
         ends = [(login.hostname, login.port)] if login else []
         if host.node.address != "auto":
@@ -269,7 +270,7 @@ class Network:
             ip, interface = address["ip"], address["interface"]
             advertised = ip if host.node.address == "auto" else host.node.address
         # NCCL reads a name as a prefix: eth1 would bring eth10 with it.
-        names = {own["interface"] for own in host.presence["addresses"]} - {interface}
+        names = {own["interface"] for own in host.facts["addresses"]} - {interface}
         exact = "=" * any(name.startswith(interface) for name in names)
         family = "AF_INET6" if ":" in ip else "AF_INET"
         env = {NCCL: exact + interface, GLOO: interface, "NCCL_SOCKET_FAMILY": family}

@@ -1,4 +1,4 @@
-"""One moment of a run: its status, with the load on its nodes and GPUs. Pure."""
+"""One moment of a run: its status, with the load on its nodes and GPUs."""
 
 from __future__ import annotations
 
@@ -60,9 +60,9 @@ def make_sample(
     status: Status, machines: Sequence[Node], answers: Mapping[str, Reading | Error]
 ) -> Sample:
     readings = {name: a for name, a in answers.items() if not isinstance(a, Error)}
-    heard = [node for node in machines if node.name in readings]
-    shares = devices.assign(heard, [readings[node.name]["gpus"]["found"] for node in heard])
-    own = {node.name: share.gpus for node, share in zip(heard, shares, strict=True)}
+    answered = [node for node in machines if node.name in readings]
+    shares = devices.assign(answered, [readings[node.name]["gpus"]["found"] for node in answered])
+    own = {node.name: share.gpus for node, share in zip(answered, shares, strict=True)}
 
     def utilisation(node: NodeStatus, gpu: Gpu) -> int | None:
         """None on a spare, or on a node that has finished: those are meant to be idle."""

@@ -1,4 +1,4 @@
-"""Keeps one agent on every node measuring its load, and hands out the latest that each has said."""
+"""Measures every node's load again and again, and yields the latest readings."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ddplaunch.run.record.folder import Record
 from ddplaunch.spec.resolved import Node
 
 FIRST_WINDOW = 0.3  # Short, so that the first picture comes soon.
-LATE = load.GPU_PATIENCE + 2  # Beyond the interval. An older reading would pass for the present.
-REDIAL = 2.0
+STALE_AFTER = load.GPU_TIMEOUT + 2  # Seconds beyond the interval. Older readings are not shown.
+RECONNECT_AFTER = 2.0
 
 
 def watch(
@@ -26,17 +26,17 @@ def watch(
     machines = record.spec.machines
     latest: dict[str, tuple[float, load.Reading | Error]] = {}
     bugs: list[Exception] = []
-    all_heard, closed = threading.Event(), threading.Event()
+    all_answered, closed = threading.Event(), threading.Event()
 
-    def hear(node: Node, answer: load.Reading | Error) -> None:
+    def store(node: Node, answer: load.Reading | Error) -> None:
         latest[node.name] = time.monotonic(), answer
         if len(latest) == len(machines):
-            all_heard.set()
+            all_answered.set()
 
     def measure(node: Node, agent: Agent) -> None:
         seconds = FIRST_WINDOW
         while not closed.is_set():
-            hear(node, agent.call(load.measure, record.key(node.name), record.id, seconds))
+            store(node, agent.call(load.measure, record.key(node.name), record.id, seconds))
             seconds = interval
 
     def keep_measuring(node: Node) -> None:
@@ -44,26 +44,26 @@ def watch(
             try:
                 cluster.visit(node, partial(measure, node))
             except Error as error:
-                hear(node, error)
+                store(node, error)
             except Exception as bug:
                 bugs.append(bug)
-            closed.wait(REDIAL)
+            closed.wait(RECONNECT_AFTER)
 
-    def present(name: str) -> load.Reading | Error:
+    def current(name: str) -> load.Reading | Error:
         if name not in latest:
             return ClusterError(Problem(name, "No answer yet."))
-        heard, answer = latest[name]
-        age = time.monotonic() - heard
-        if age > interval + LATE and not isinstance(answer, Error):
+        answered_at, answer = latest[name]
+        age = time.monotonic() - answered_at
+        if age > interval + STALE_AFTER and not isinstance(answer, Error):
             return ClusterError(Problem(name, f"No answer for {age:.0f} s."))
         return answer
 
     for node in machines:
         threading.Thread(target=keep_measuring, args=(node,), daemon=True).start()
     try:
-        all_heard.wait(LATE)
+        all_answered.wait(STALE_AFTER)
         while not bugs:
-            yield {node.name: present(node.name) for node in machines}
+            yield {node.name: current(node.name) for node in machines}
             time.sleep(interval)
         raise bugs[0]
     finally:

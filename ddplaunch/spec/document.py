@@ -1,4 +1,4 @@
-"""YAML as text with line numbers: no scalar is converted, and no input can run away."""
+"""Reads YAML with line numbers. Every scalar stays text, and size and depth are limited."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ from ddplaunch.spec.invalid import shown
 
 MAX_BYTES = 1 << 20
 _MAX_DEPTH = 20
-_MAX_WEIGHT = 10 * MAX_BYTES
-_VALUE_WEIGHT = 16
+_MAX_EXPANDED = 10 * MAX_BYTES
+_VALUE_OVERHEAD = 16
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {None, *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "seq", "map"))}
 _QUOTE = "put quotes around a value that holds `: `, brackets or braces, or starts with a symbol."
 _NO_BREAK_SPACE = "\xa0"
-_PASTED = "This line has a no-break space, as text from a web page does.", "Retype its spaces."
+_NO_BREAK_PROBLEM = (
+    "This line has a no-break space, as text from a web page does.",
+    "Retype its spaces.",
+)
 
 Location = Sequence[str | int]
 
@@ -30,7 +33,7 @@ Location = Sequence[str | int]
 class Value:
     content: str | list[Value] | dict[str, Value] | None
     line: int
-    weight: int = _VALUE_WEIGHT  # About the bytes that it takes once aliases are written out.
+    size: int = _VALUE_OVERHEAD  # About the bytes that it takes once aliases are written out.
     depth: int = 0
 
     def plain(self) -> Any:
@@ -85,7 +88,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> tuple[int, str, s
         return noticed + 1, "This line is a Markdown fence.", "Remove it."
     for number, line in enumerate(lines, 1):
         if _NO_BREAK_SPACE.encode() in line.partition(b"#")[0]:
-            return number, *_PASTED
+            return number, *_NO_BREAK_PROBLEM
     # A bracket, quote or key that never ends is noticed lines later than it was opened.
     if error.context_mark and re.search("flow|quoted|simple key", error.context or ""):
         noticed = error.context_mark.line
@@ -127,7 +130,7 @@ class _Composer:
             self._note(line, "YAML takes a leading `!` for a tag.", "Put quotes around the value.")
         if isinstance(event, yaml.ScalarEvent):
             text = event.value if event.value or event.style else None
-            value = Value(text, line, _VALUE_WEIGHT + len(event.value))
+            value = Value(text, line, _VALUE_OVERHEAD + len(event.value))
         else:
             value = self._collection(event, line, depth)
         if event.anchor:
@@ -135,14 +138,14 @@ class _Composer:
         return value
 
     def _collection(self, start: Any, line: int, depth: int) -> Value:
-        items, weight = [], _VALUE_WEIGHT
+        items, size = [], _VALUE_OVERHEAD
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             items.append(self._value(event, depth + 1))
-            weight += items[-1].weight
-            if weight > _MAX_WEIGHT:
+            size += items[-1].size
+            if size > _MAX_EXPANDED:
                 raise self._fatal(line, "Aliases make this larger than 10 MB.", "Use fewer.")
         content = self._mapping(items) if isinstance(start, yaml.MappingStartEvent) else items
-        return Value(content, line, weight, 1 + max((item.depth for item in items), default=0))
+        return Value(content, line, size, 1 + max((item.depth for item in items), default=0))
 
     def _mapping(self, items: list[Value]) -> dict[str, Value]:
         own: dict[str, Value] = {}
@@ -151,7 +154,7 @@ class _Composer:
             if not isinstance(key.content, str):
                 self._note(key.line, "This key is not a name.", _QUOTE.capitalize())
             elif key.content.startswith(_NO_BREAK_SPACE):  # It looks indented, and is not.
-                self._note(key.line, *_PASTED)
+                self._note(key.line, *_NO_BREAK_PROBLEM)
             elif (name := key.content.strip()) == "<<":
                 for base in value.content if isinstance(value.content, list) else [value]:
                     if not isinstance(base.content, dict):

@@ -1,8 +1,11 @@
-"""A value that is refused, by code that does not know where it was written."""
+"""The error for a bad value. The caller adds where the value was written."""
 
 from __future__ import annotations
 
-from ddplaunch.errors import Problem
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ddplaunch.errors import Problem, SpecError
 
 
 class Invalid(ValueError):
@@ -14,6 +17,14 @@ class Invalid(ValueError):
 
     def at(self, where: str, subject: str) -> Problem:
         return Problem(where, f"{subject} {self.what}", self.fix)
+
+
+@contextmanager
+def reported_at(where: str, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise SpecError(error.at(where, subject)) from None
 
 
 def shown(text: str) -> str:

@@ -68,15 +68,15 @@ def _key(
     return field
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _names(value: Any) -> Any:
-    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else _listed(value)
+    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else _as_list(value)
 
 
-def _few_enough(entries: Any) -> Any:
+def _limit_nodes(entries: Any) -> Any:
     """Counts the nodes before any range is expanded."""
     total = 0
     for entry in entries:
@@ -207,12 +207,12 @@ class SyncKeys(Keys):
     )
     exclude: tuple[str, ...] = _key(
         "Patterns to leave out, written as in .gitignore.",
-        lambda value: tuple(map(values.line, _listed(value))),
+        lambda value: tuple(map(values.line, _as_list(value))),
         _TEXTS,
     )
 
 
-Entries = Annotated[list[Entry], BeforeValidator(_few_enough)]
+Entries = Annotated[list[Entry], BeforeValidator(_limit_nodes)]
 
 
 class SpecKeys(NodeKeys):

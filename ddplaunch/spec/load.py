@@ -18,7 +18,7 @@ from ddplaunch.spec.keys import SpecKeys
 from ddplaunch.spec.overrides import apply
 from ddplaunch.spec.resolve import resolve
 from ddplaunch.spec.resolved import Spec
-from ddplaunch.spec.shorthand import longhand
+from ddplaunch.spec.shorthand import expand_short_forms
 
 _MAX_PROBLEMS = 100
 
@@ -67,7 +67,7 @@ def _validate(
     where: Callable[[Location], str],
     problems: list[Problem],
 ) -> Spec:
-    keys = longhand(keys)
+    keys = expand_short_forms(keys)
     refused: set[str | int] = set()
     try:
         written = SpecKeys.model_validate(keys)
@@ -76,14 +76,14 @@ def _validate(
         problems += [mistakes.problem(e, where(e["loc"])) for e in errors[: _MAX_PROBLEMS + 1]]
         refused = {error["loc"][0] for error in errors}
         if "nodes" in refused:
-            raise _together(problems) from None
-        # The sound keys may still contradict each other, and that is reported in the same go.
+            raise _spec_error(problems) from None
+        # The valid keys may still contradict each other, and that is reported too.
         written = SpecKeys.model_validate({k: v for k, v in keys.items() if k not in refused})
     problems += [
         error.at(where([key]), f"`{key}`") for key, error in _contradictions(written, refused)
     ]
     if problems:
-        raise _together(problems)
+        raise _spec_error(problems)
     return resolve(written, folder, name)
 
 
@@ -95,12 +95,12 @@ def _contradictions(keys: SpecKeys, refused: set[str | int]) -> Iterator[tuple[s
     if keys.min_nodes and keys.min_nodes > count:
         what = f"is {keys.min_nodes}, but `nodes` has {count}."
         yield "min_nodes", Invalid(what, f"Write {count} or less.")
-    homeless = any(login.host != "local" for e in entries if not e.workdir for login in e.host)
-    if keys.sync and homeless and not keys.workdir and "workdir" not in refused:
+    lacks_workdir = any(login.host != "local" for e in entries if not e.workdir for login in e.host)
+    if keys.sync and lacks_workdir and not keys.workdir and "workdir" not in refused:
         yield "sync", Invalid("needs a folder to copy into.", "Add `workdir: ~/project`.")
 
 
-def _together(problems: list[Problem]) -> SpecError:
+def _spec_error(problems: list[Problem]) -> SpecError:
     def line(problem: Problem) -> float:
         number = problem.where.rpartition(":")[2]
         return int(number) if number.isdecimal() else float("inf")

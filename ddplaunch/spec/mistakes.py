@@ -22,7 +22,7 @@ _PORTS = (
     "There are two ports: `ssh_port` is where you log in, and `rendezvous.port` is where ranks "
     "meet, which is chosen for you. For the port that your provider gave you, write `ssh_port`."
 )
-_ELSEWHERE = {
+_ADVICE = {
     "port": _PORTS,
     "password": "Keep it out of the file: export it, and name the variable in `password_env`.",
     "master_addr": "The first node is the head; set its `address` if it needs one.",
@@ -55,7 +55,7 @@ def problem(error: Any, where: str) -> Problem:
         return cause.at(where, subject)
     if error["type"] in ("extra_forbidden", "invalid_key"):
         section = _SECTIONS[location[0]] if len(location) > 1 else SpecKeys
-        return Problem(where, f"{subject} is not a key.", _nearest(str(location[-1]), section))
+        return Problem(where, f"{subject} is not a key.", _suggestion(str(location[-1]), section))
     if key == "host":
         return Problem(where, "This node has no host.", "Write it like {host: gpu1, gpus: 2}.")
     if error["type"] == "too_long":
@@ -65,11 +65,11 @@ def problem(error: Any, where: str) -> Problem:
     return Problem(where, "The spec has no nodes.", "List them, as in `nodes: [gpu1, gpu2]`.")
 
 
-def _nearest(key: str, section: type[Keys]) -> str:
+def _suggestion(key: str, section: type[Keys]) -> str:
     valid = section.names()
     plain = re.sub(r"[ -]", "_", key[:40].lower())
-    if plain in _ELSEWHERE and plain not in valid:
-        return _ELSEWHERE[plain]
+    if plain in _ADVICE and plain not in valid:
+        return _ADVICE[plain]
     if section is not SpecKeys and plain in SpecKeys.names() and plain not in valid:
         return "Move it to the top level, with no indent."
     if "." in plain and plain.partition(".")[0] in valid:

@@ -16,15 +16,15 @@ def fold(names: Iterable[str]) -> str:
 
     NodeSet would take `%`, `@` and brackets in a name for its own syntax.
     """
-    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in dict.fromkeys(names):
         if match := _LAST_NUMBER.fullmatch(name):
-            families[match[1], match[3]].append(match[2])
+            groups[match[1], match[3]].append(match[2])
         else:
-            families[name, "\0"] = []
+            groups[name, "\0"] = []
     return ",".join(
         f"{start}[{RangeSet.fromlist(numbers)}]{end}"
         if len(numbers) > 1
         else start + "".join(number + end for number in numbers)
-        for (start, end), numbers in families.items()
+        for (start, end), numbers in groups.items()
     )

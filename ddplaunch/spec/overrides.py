@@ -7,7 +7,7 @@ from typing import Any
 from ddplaunch.errors import SpecError
 from ddplaunch.spec import document
 from ddplaunch.spec.invalid import Invalid, shown
-from ddplaunch.spec.shorthand import longhand
+from ddplaunch.spec.shorthand import expand_short_forms
 
 _TEXT_KEYS = {"setup", "activate", "on_exit", "enter", "host"}
 
@@ -18,7 +18,7 @@ def apply(keys: dict[str, Any], override: str) -> tuple[dict[str, Any], list[str
     steps = dotted.strip().split(".")
     if not equals or not all(steps):
         raise Invalid("is not key=value.", "Write it like `--set rendezvous.port=29500`.")
-    keys = longhand(keys)
+    keys = expand_short_forms(keys)
     location: list[str | int] = []
     inner: Any = keys
     for name in steps:
@@ -47,7 +47,7 @@ def _step(inner: Any, name: str) -> str | int:
 
 
 def _value(key: str, text: str) -> Any:
-    """Only a list or a mapping is YAML: other text needs no second layer of quotes."""
+    """Only a list or a mapping is read as YAML, so that other text needs no extra quotes."""
     if key in _TEXT_KEYS or not text.lstrip().startswith(("[", "{")):
         return text or None
     try:

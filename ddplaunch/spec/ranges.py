@@ -1,6 +1,6 @@
 """Lists and ranges of names, `gpu[01-04,9],other`, in the order written.
 
-ClusterShell would sort them, though order is rank, and builds a range before it can be refused.
+ClusterShell would sort them, which changes the ranks, and would build a range of any size.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ddplaunch.errors import Problem, SpecError
 from ddplaunch.spec import ranges
-from ddplaunch.spec.invalid import Invalid, shown
+from ddplaunch.spec.invalid import reported_at, shown
 from ddplaunch.spec.names import fold
 from ddplaunch.spec.resolved import Spec
 
@@ -28,10 +28,8 @@ def select(spec: Spec, nodes: str | None, exclude: str | None) -> Spec:
 
 
 def _named(spec: Spec, text: str, option: str) -> set[str]:
-    try:
+    with reported_at(option, "The list"):
         asked = ranges.expand(text)
-    except Invalid as error:
-        raise SpecError(error.at(option, "The list")) from None
     known = {label for node in spec.machines for label in (node.name, node.host)}
     if unknown := [name for name in asked if name not in known]:
         fix = f"Choose from {fold(node.name for node in spec.machines)}."

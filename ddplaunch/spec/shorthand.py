@@ -7,7 +7,7 @@ from typing import Any
 from ddplaunch.spec.values import NO, NULLS, YES
 
 
-def longhand(keys: dict[str, Any]) -> dict[str, Any]:
+def expand_short_forms(keys: dict[str, Any]) -> dict[str, Any]:
     """A copy of `keys`. What cannot be written out is left for validation to refuse."""
     forms = {"nodes": _nodes, "spares": _nodes, "sync": _sync, "rendezvous": _rendezvous}
     return {

@@ -62,17 +62,17 @@ def optional(read: Reader) -> Reader:
 
 
 def auto_or(read: Reader) -> Reader:
-    return lambda value: "auto" if _is(value, "auto") else read(value)
+    return lambda value: "auto" if _is_one_of(value, "auto") else read(value)
 
 
 def off_or(read: Reader) -> Reader:
-    return lambda value: None if _is(value, *NO, "never", "0s") else read(value)
+    return lambda value: None if _is_one_of(value, *NO, "never", "0s") else read(value)
 
 
 def choice(*names: str) -> Reader:
     def read(value: Any) -> str:
-        if not _is(value, *names):
-            raise _not(value, f"Write {' or '.join(names)}.")
+        if not _is_one_of(value, *names):
+            raise _bad_value(value, f"Write {' or '.join(names)}.")
         return text(value).lower()
 
     return read
@@ -80,9 +80,9 @@ def choice(*names: str) -> Reader:
 
 def switch(on: object, off: object) -> Reader:
     def read(value: Any) -> object:
-        if not _is(value, *YES, *NO):
-            raise _not(value, f"Write auto, {on} or {off}.".lower().capitalize())
-        return on if _is(value, *YES) else off
+        if not _is_one_of(value, *YES, *NO):
+            raise _bad_value(value, f"Write auto, {on} or {off}.".lower().capitalize())
+        return on if _is_one_of(value, *YES) else off
 
     return read
 
@@ -91,7 +91,7 @@ def number(low: int, high: int, fix: str = "") -> Reader:
     def read(value: Any) -> int:
         match = re.fullmatch(r"\+?([0-9]{1,9})(?:\.0+)?", text(value))
         if not match or not low <= int(match[1]) <= high:
-            raise _not(value, fix or f"Write a whole number from {low} to {high}.")
+            raise _bad_value(value, fix or f"Write a whole number from {low} to {high}.")
         return int(match[1])
 
     return read
@@ -104,10 +104,10 @@ def duration(least: float) -> Reader:
         units = [unit for _, unit in parts]
         whole = "".join(map("".join, parts)) == typed.replace(" ", "")
         if not parts or not whole or set(units) - set(_UNITS) or (len(units) > 1 and "" in units):
-            raise _not(value, "Write a time such as 30s, 5m or 1h30m.")
+            raise _bad_value(value, "Write a time such as 30s, 5m or 1h30m.")
         seconds = float(sum(float(amount) * _UNITS[unit] for amount, unit in parts))
         if not least <= seconds <= _MAX_SECONDS:
-            raise _not(value, f"Write a time from {least:g}s to 30d.")
+            raise _bad_value(value, f"Write a time from {least:g}s to 30d.")
         return seconds
 
     return read
@@ -116,7 +116,7 @@ def duration(least: float) -> Reader:
 def gpus(value: Any) -> str | int | tuple[int, ...]:
     fix = "Write auto, a count such as 4, or a list of indices such as [0, 1]."
     index = number(0, MAX_GPUS, fix)
-    if _is(value, "auto", "all"):
+    if _is_one_of(value, "auto", "all"):
         return "auto"
     if not isinstance(value, list | tuple | range):
         if not re.search(r"\d\s*[,-]", text(value)):
@@ -127,7 +127,7 @@ def gpus(value: Any) -> str | int | tuple[int, ...]:
         first, dash, last = text(item).partition("-")
         span = range(index(first), index(last if dash else first) + 1) if first else ()
         if not span:
-            raise _not(item, fix)
+            raise _bad_value(item, fix)
         indices += span
         if len(set(indices)) < len(indices):
             raise Invalid("names a GPU twice.", "Name each once.")
@@ -138,7 +138,7 @@ def gpus(value: Any) -> str | int | tuple[int, ...]:
 
 def name(value: Any) -> str:
     if not re.fullmatch(r"[^./-][^/]{0,59}", line(value)):
-        raise _not(value, "Write up to 60 characters, with no `/` and no leading `.` or `-`.")
+        raise _bad_value(value, "Write up to 60 characters, with no `/` and no leading `.` or `-`.")
     return line(value)
 
 
@@ -148,7 +148,7 @@ def interface(value: Any) -> str:
     try:
         return str(ipaddress.ip_network(typed, strict=False))
     except ValueError:
-        raise _not(
+        raise _bad_value(
             value,
             "Write auto, one name such as eth0, or a subnet such as 10.65.0.0/16. "
             "NCCL's lists and `^` belong in `env`, as NCCL_SOCKET_IFNAME.",
@@ -159,7 +159,7 @@ def address(value: Any) -> str:
     try:
         return login.host(text(value))
     except Invalid:
-        raise _not(value, "Write auto, an IP address or a host name, with no port.") from None
+        raise _bad_value(value, "Write auto, an IP address or a host name, with no port.") from None
 
 
 def password_env(value: Any) -> str:
@@ -207,9 +207,9 @@ def script(value: Any) -> str | None:
     return " &&\n".join(f"{{ {text(step)}\n}}" for step in value if text(step)) or None
 
 
-def _is(value: Any, *names: str) -> bool:
+def _is_one_of(value: Any, *names: str) -> bool:
     return isinstance(value, str | int) and str(value).strip().lower() in names
 
 
-def _not(value: Any, fix: str) -> Invalid:
+def _bad_value(value: Any, fix: str) -> Invalid:
     return Invalid(f"cannot be {shown(text(value))}.", fix)

@@ -136,7 +136,7 @@ def test_each_node_meets_two_others_and_one_at_a_time(nodes):
 
 def test_a_node_between_two_slow_ones_gets_a_fast_partner():
     speeds = [1, 1, 1, 9, 9, 8, 9]  # Node 1 has only met 0 and 2.
-    assert allreduce.second_chances(speeds) == [(0, 3), (1, 4), (2, 6)]
+    assert allreduce.retries(speeds) == [(0, 3), (1, 4), (2, 6)]
 
 
 def test_bus_bandwidth_is_that_of_nccl_tests():
@@ -169,8 +169,8 @@ def test_nccl_lines(line, names):
 @pytest.mark.parametrize(("rdma", "warned"), [(True, ["b"]), (False, [])])
 def test_an_unasked_fall_back_to_tcp_is_a_warning(rdma, warned):
     connection = "NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/{}/0\n"
-    told = allreduce.MARK + json.dumps({"size": 1 << 28, "bus": 1.25e9, "nodes": []})
-    logs = {"a": connection.format("IB") + told, "b": connection.format("Socket")}
+    result = allreduce.MARK + json.dumps({"size": 1 << 28, "bus": 1.25e9, "nodes": []})
+    logs = {"a": connection.format("IB") + result, "b": connection.format("Socket")}
     result = bandwidth.interpret(logs, "nccl", 2)
     survey = SimpleNamespace(
         facts=[{"rdma": {"ports": [{"state": "ACTIVE"}]}}] * 2,

@@ -1,7 +1,7 @@
 """Healthy nodes, made up, for a test to spoil one fact at a time."""
 
 from ddplaunch.preflight import checks, devices
-from ddplaunch.preflight.checks.evidence import Evidence, Inspected, Trial
+from ddplaunch.preflight.checks.evidence import Evidence, Inspected, Probed
 from ddplaunch.preflight.network import Host, Network
 from ddplaunch.spec.resolved import Node, Spec
 
@@ -35,7 +35,7 @@ def address(interface, ip, speed=10_000, prefix=24, tunnel=False):
 
 def host(name, *addresses, login=None, **keys):
     addresses = [address("lo", "127.0.0.1", prefix=8), *addresses]
-    presence = {
+    facts = {
         "namespace": name,
         "addresses": addresses,
         "interfaces": [own["interface"] for own in addresses] + ["eno2"],
@@ -43,14 +43,14 @@ def host(name, *addresses, login=None, **keys):
         "port": 40000,
         "token": name,
         "port_error": None,
-        "given": keys.get("env", {}),
+        "user_variables": keys.get("env", {}),
     }
-    return Host(Node(name, name, **keys), presence, login)
+    return Host(Node(name, name, **keys), facts, login)
 
 
-def trial(hosts, outcome=lambda dial: "ok"):
+def probed(hosts, outcome=lambda dial: "ok"):
     network = Network(tuple(hosts))
-    return Trial(network, {way: outcome(way) for ways in network.direct_dials() for way in ways})
+    return Probed(network, {way: outcome(way) for ways in network.direct_dials() for way in ways})
 
 
 HEALTHY = {
@@ -86,7 +86,7 @@ def evidence(*changes, prepared=True, **job):
     clocks = [change.get("clock", (0, 0)) for change in changes]
     spec = Spec("job", "/", nodes, **{"run": ("train.py",), **job})
     inspected = map(Inspected, nodes, facts, shares, [node.env for node in nodes], clocks)
-    return Evidence(spec, tuple(inspected), trial(hosts), prepared)
+    return Evidence(spec, tuple(inspected), probed(hosts), prepared)
 
 
 def verdicts(evidence, skip=()):

@@ -150,7 +150,7 @@ HIDDEN = rdma("ACTIVE", openable=False)
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "expected", "switch"),
+    ("a", "b", "expected", "variables"),
     [
         (UP, UP, [], {}),
         (EFA, EFA, [], {}),
@@ -169,23 +169,23 @@ HIDDEN = rdma("ACTIVE", openable=False)
         (EFA, rdma("ACTIVE", link="EFA"), ["b warns"], {}),
     ],
 )
-def test_infiniband(a, b, expected, switch):
+def test_infiniband(a, b, expected, variables):
     auto = evidence({"rdma": a}, {"rdma": b})
     assert verdicts(auto) == [f"{verdict} infiniband" for verdict in expected]
     assert all("`infiniband: off`" in p.fix for p in checks.run(auto) if not p.warning)
-    assert infiniband.switch(auto) == switch
+    assert infiniband.variables(auto) == variables
     off = evidence({"rdma": a, "keys": {"infiniband": "off"}}, {"rdma": b})
     assert verdicts(off) == []
-    assert infiniband.switch(off) == {**OFF, "NCCL_NET": "Socket"}
+    assert infiniband.variables(off) == {**OFF, "NCCL_NET": "Socket"}
 
 
 def test_infiniband_that_is_demanded_tunnelled_or_not_needed():
     assert verdicts(evidence({"keys": {"infiniband": "on"}})) == ["a fails infiniband"]
     tunnelled = evidence({"rdma": EFA}, {"rdma": rdma("DOWN")}, network="ssh")
     assert verdicts(tunnelled) == []
-    assert infiniband.switch(tunnelled) == {**OFF, "NCCL_NET": "Socket"}
+    assert infiniband.variables(tunnelled) == {**OFF, "NCCL_NET": "Socket"}
     alone = evidence({"rdma": rdma("ACTIVE", memlock=65536)})
-    assert (verdicts(alone), infiniband.switch(alone)) == ([], OFF)
+    assert (verdicts(alone), infiniband.variables(alone)) == ([], OFF)
 
 
 def test_the_manual_lists_every_check():

@@ -19,7 +19,7 @@ MAX_FILES = 5000
 MAX_SIZE = 4 << 20
 MAX_COMPARED = 1 << 20  # Of a larger file, only the size.
 MAX_LOOKED_AT = 20_000
-# Among files that git does not track. A job's own results would make every rerun a changed one.
+# Of untracked files only these count, or a job's own results would look like changed code.
 _SOURCE = re.compile(r"\.(py|pyx|sh|c|cc|cpp|cu|cuh|h|ya?ml|toml|cfg|ini|gin)$|conf.*\.json$")
 _SPEC = re.compile(rb"^(?=(?s:.*)^(\xef\xbb\xbf)?nodes\s*:)(?=(?s:.*)^run\s*:)", re.MULTILINE)
 
@@ -48,7 +48,7 @@ def describe(folder: str, entry: list[str]) -> Code:
             with suppress(OSError), open(path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 content = file.read() if size < MAX_COMPARED else b"%d bytes" % size
-                # A rerun does not read the spec.
+                # A rerun uses the recorded spec, so a change to the file does not matter.
                 if not (name.endswith((".yaml", ".yml")) and _SPEC.match(content)):
                     files[os.path.normpath(name)] = hashlib.sha256(content).hexdigest()[:16]
     diff = _git(folder, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", ".") if commit else b""

@@ -1,6 +1,6 @@
 """What `run` starts, and whether that declares a local rank option.
 
-The job's python runs this file on its own, since only it knows its path and its syntax.
+The job's python runs this file, since its `sys.path` and its syntax may differ from the agent's.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def describe(target: Sequence[str], workdir: str) -> Program:
 
 
 def read_code(target: Sequence[str], workdir: str) -> tuple[Entry, dict[str, str], list[str]]:
-    """The entry, its text and that of the local modules it imports, and where those are sought."""
+    """The entry, the text of it and of the local modules that it imports, and their search path."""
     mode, name = target
     roots = [workdir, *filter(is_local, sys.path)]
     if mode == "-c":
@@ -50,9 +50,9 @@ def read_code(target: Sequence[str], workdir: str) -> tuple[Entry, dict[str, str
         entry: Entry = {"kind": "python", "path": None, "sha256": digest}
         code = os.path.join(workdir, "-c")
         return entry, _sources(code, name, roots, {}), roots
-    homes: dict[str, str] = {}
+    parents: dict[str, str] = {}  # The folder that holds the package of `-m`.
     if mode == "-m":
-        kind, path = "python", _module(name, workdir, homes)
+        kind, path = "python", _module(name, workdir, parents)
     else:
         kind, path = _file(name, workdir, python_only=mode == "script")
     if not path or (kind == "python" and not os.access(path, os.R_OK)):
@@ -61,7 +61,7 @@ def read_code(target: Sequence[str], workdir: str) -> tuple[Entry, dict[str, str
     if mode != "-m":
         roots.insert(0, os.path.dirname(os.path.realpath(path)))
     is_source = kind == "python" or re.match("#!.*python", text)
-    sources = _sources(path, text, roots, homes) if is_source else {}
+    sources = _sources(path, text, roots, parents) if is_source else {}
     return {"kind": kind, "path": path, "sha256": _digest(path)}, sources, roots
 
 
@@ -79,7 +79,7 @@ def _file(name: str, workdir: str, python_only: bool) -> tuple[str, str | None]:
     return "executable", found and os.path.abspath(found)
 
 
-def _module(name: str, workdir: str, homes: dict[str, str]) -> str | None:
+def _module(name: str, workdir: str, parents: dict[str, str]) -> str | None:
     """The file that `python -m` would run. Finding a submodule would import its package."""
     top, *rest = name.split(".")
     if not top:
@@ -92,7 +92,7 @@ def _module(name: str, workdir: str, homes: dict[str, str]) -> str | None:
         stem = os.path.join(folder, *rest)
         for path in (f"{stem}/__main__.py", f"{stem}.py"):
             if os.path.isfile(path):
-                homes[top] = os.path.dirname(folder)
+                parents[top] = os.path.dirname(folder)
                 return path
     return None
 
@@ -110,7 +110,7 @@ def is_local(folder: str) -> bool:
     return not folder.startswith(library) and not re.search("(site|dist)-packages", folder)
 
 
-def _sources(path: str, text: str, roots: list[str], homes: dict[str, str]) -> dict[str, str]:
+def _sources(path: str, text: str, roots: list[str], parents: dict[str, str]) -> dict[str, str]:
     """The entry, then the local modules that it imports. Parsing them all would take seconds."""
     sources = {path: text}
     waiting = [path]
@@ -120,7 +120,7 @@ def _sources(path: str, text: str, roots: list[str], homes: dict[str, str]) -> d
             if dots:
                 bases = [os.path.normpath(importer + "/.." * dots)]
             else:
-                bases = [homes[parts[0]]] if parts[0] in homes else roots
+                bases = [parents[parts[0]]] if parts[0] in parents else roots
             for stem in (os.path.join(base, *parts) for base in bases):
                 if stem not in tried and len(sources) < MAX_MODULES:
                     tried.add(stem)
@@ -149,13 +149,13 @@ def _flag(sources: dict[str, str]) -> str | None:
         except (SyntaxError, ValueError):
             continue
         others = "\n".join(source for other, source in sources.items() if other != path)
-        live = _run_when_imported(tree, _taken(path, others)) if number else tree.body
+        live = _run_when_imported(tree, _imported_names(path, others)) if number else tree.body
         for flag in _declarations(live):
             return flag
     return None
 
 
-def _taken(path: str, importers: str) -> set[str]:
+def _imported_names(path: str, importers: str) -> set[str]:
     """The names that other modules take from this one."""
     module = re.escape(os.path.basename(re.sub(r"(/__init__)?\.py$", "", path)))
     imported = " ".join(re.findall(rf"from +[\w.]*\b{module} +import +{_NAMES}", importers))
@@ -164,18 +164,18 @@ def _taken(path: str, importers: str) -> set[str]:
     return {*names, *re.findall(rf"\b(?:{aliases})\.(\w+)", importers)}
 
 
-def _run_when_imported(tree: ast.Module, taken: set[str]) -> list[ast.stmt]:
-    """Leave out the command line of a module that doubles as a script."""
+def _run_when_imported(tree: ast.Module, used: set[str]) -> list[ast.stmt]:
+    """The statements that an importer can reach: no `__main__` block, and no unused function."""
     live: list[ast.stmt] = []
     defined: dict[str, ast.stmt] = {}
     for statement in tree.body:
-        if isinstance(statement, (ast.FunctionDef, ast.ClassDef)) and statement.name not in taken:
+        if isinstance(statement, (ast.FunctionDef, ast.ClassDef)) and statement.name not in used:
             defined[statement.name] = statement
         elif not (isinstance(statement, ast.If) and "'__main__'" in ast.dump(statement.test)):
             live.append(statement)
     for statement in live:
-        used = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-        live.extend([defined.pop(name) for name in used if name in defined])
+        names = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+        live.extend([defined.pop(name) for name in names if name in defined])
     return live
 
 

@@ -1,4 +1,4 @@
-"""All the facts of a node, in one call. They go into run records, so none is a variable's value."""
+"""All the facts of a node, in one call. Run records keep them, so they must hold no secret."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ import os
 import pwd
 import resource
 from contextlib import suppress
-from typing import Any, Mapping, TypedDict
+from typing import Any, Mapping, TypedDict, cast
 
 from ..rpc.session import Refusal, Session
 from ..shell.environment import Environment, job_environment
 from . import entry, gpus, logind, packages, rdma, storage
-from .reading import ask, meanwhile
+from .reading import in_background, run_program
 
 DISK_TIMEOUT = 15.0
 PYTHON_TIMEOUT = 30.0
 _MARK = "-ddplaunch-facts-"
-# The workdir leaves the path first: a project may well have a `json.py` or a `random.py`.
-_DRIVER = f"""
+# It first takes the workdir off the path, since a project may have its own `json.py`.
+_LOADER = f"""
 import sys
 if sys.version_info < (3, 8):
     sys.exit("It is Python %d.%d, and 3.8 is the oldest that works." % sys.version_info[:2])
@@ -58,13 +58,13 @@ class Facts(Machine, Software):
 
 
 def gather(session: Session, target: list[str], prepared: bool) -> Facts:
-    disk = meanwhile(lambda: storage.disk(session.workdir))(DISK_TIMEOUT)
+    disk = in_background(lambda: storage.disk(session.workdir))(DISK_TIMEOUT)
     if not disk:
         what = f"The disk under {session.workdir} does not answer."
         raise Refusal(what, "Check its mount and its file server, or move `workdir`.")
     (variables, python), refusal = _environment(session, prepared)
     found = gpus.find(session, variables)
-    loads = meanwhile(lambda: gpus.loads(variables) if found["devices"] else [])
+    loads = in_background(lambda: gpus.loads(variables) if found["devices"] else [])
     software = _software(session, python, variables, target, disk["exists"])
     return {
         "hostname": os.uname().nodename,
@@ -83,7 +83,7 @@ def gather(session: Session, target: list[str], prepared: bool) -> Facts:
 
 
 def _environment(session: Session, prepared: bool) -> tuple[Environment, list[str] | None]:
-    """The job's, or else the nearest to it that works, with the reason."""
+    """The job's environment. If that fails: the closest one that works, and what went wrong."""
     try:
         return job_environment(session), None
     except Refusal as error:
@@ -103,12 +103,11 @@ def _software(
 ) -> Software:
     error = None
     if python:
-        questions = {packages.__name__: [], entry.__name__: [target, session.workdir]}
+        calls = {packages.__name__: [], entry.__name__: [target, session.workdir]}
         folder = session.workdir if has_workdir else None
-        answer, error = ask_python(session, python, variables, questions, folder)
+        answer, error = ask_python(session, python, variables, calls, folder)
         if not error:
-            told: Software = answer
-            return {**told, "python_error": None}
+            return cast(Software, {**answer, "python_error": None})
     return {
         "python_version": None,
         "torch": None,
@@ -124,18 +123,20 @@ def ask_python(
     session: Session,
     python: str,
     variables: dict[str, str],
-    questions: Mapping[str, object],
+    calls: Mapping[str, object],
     folder: str | None,
 ) -> tuple[Any, str | None]:
     """Load modules into the job's python, and call `describe` in those that have arguments.
 
     Returns their answers, merged, or else the last line of the error.
     """
-    modules = [(name, session.sources[name], arguments) for name, arguments in questions.items()]
-    answer = ask([python, "-Bc", _DRIVER], variables, PYTHON_TIMEOUT, json.dumps(modules), folder)
-    if _MARK in answer.stdout:
-        return json.loads(answer.stdout.partition(_MARK)[2].partition("\n")[0]), None
-    return None, session.redact(answer.stderr).strip().rpartition("\n")[2] or "(no output)"
+    modules = [(name, session.sources[name], arguments) for name, arguments in calls.items()]
+    result = run_program(
+        [python, "-Bc", _LOADER], variables, PYTHON_TIMEOUT, json.dumps(modules), folder
+    )
+    if _MARK in result.stdout:
+        return json.loads(result.stdout.partition(_MARK)[2].partition("\n")[0]), None
+    return None, session.redact(result.stderr).strip().rpartition("\n")[2] or "(no output)"
 
 
 def _user() -> str:

@@ -7,7 +7,7 @@ from typing import Sequence, TypedDict
 
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment, which
-from .reading import ask
+from .reading import run_program
 
 TIMEOUT = 20.0  # Without persistence mode, the driver wakes each GPU first.
 
@@ -30,10 +30,10 @@ class Load(TypedDict):
     used: int | None  # MiB.
     total: int | None
     exclusive: bool  # The compute mode admits one process.
-    processes: list[str]  # A container is shown none but its own.
+    processes: list[str]  # In a container, only those of the container.
 
 
-_known: dict[Session, tuple[list[dict[str, str]], str | None]] = {}
+_listed: dict[Session, tuple[list[dict[str, str]], str | None]] = {}
 
 
 def query(session: Session, prepared: bool) -> Gpus:
@@ -42,16 +42,16 @@ def query(session: Session, prepared: bool) -> Gpus:
 
 def find(session: Session, variables: dict[str, str]) -> Gpus:
     """Asks nvidia-smi once a session."""
-    if session not in _known and which("nvidia-smi", variables, "/"):
+    if session not in _listed and which("nvidia-smi", variables, "/"):
         try:
-            _known[session] = (
-                table(variables, "gpu", ["index", "uuid", "driver_version", "name"]),
-                None,
-            )
+            fields = ["index", "uuid", "driver_version", "name"]
+            _listed[session] = table(variables, "gpu", fields), None
         except Refusal as refusal:
-            _known[session] = [], session.redact(refusal.what)
-    unasked = "The node has GPUs, but no nvidia-smi on its PATH."
-    rows, error = _known.get(session, ([], unasked if os.path.exists("/dev/nvidiactl") else None))
+            _listed[session] = [], session.redact(refusal.what)
+    no_program = "The node has GPUs, but no nvidia-smi on its PATH."
+    rows, error = _listed.get(
+        session, ([], no_program if os.path.exists("/dev/nvidiactl") else None)
+    )
     devices: list[Gpu] = [
         {"index": int(row["index"]), "uuid": row["uuid"], "name": row["name"]}
         for row in rows
@@ -87,7 +87,7 @@ def loads(variables: dict[str, str]) -> list[Load]:
     """Who uses each GPU now."""
     try:
         rows = table(variables, "gpu", ["uuid", "memory.used", "memory.total", "compute_mode"])
-        # Even an idle CUDA context takes memory, so a free node is spared the second question.
+        # Even an idle CUDA context takes memory, so with none in use there is no process to list.
         in_use = any(number(row["memory.used"]) not in range(32) for row in rows)
         apps = (
             table(variables, "compute-apps", ["gpu_uuid", "pid", "process_name"]) if in_use else []
@@ -113,13 +113,13 @@ def loads(variables: dict[str, str]) -> list[Load]:
 def table(variables: dict[str, str], kind: str, fields: Sequence[str]) -> list[dict[str, str]]:
     """The rows of `nvidia-smi --query-KIND`. It quotes nothing, so put free text last."""
     program = which("nvidia-smi", variables, "/") or "nvidia-smi"
-    question = [f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
-    answer = ask([program, *question], variables, TIMEOUT)
-    said = " ".join((answer.stdout + answer.stderr).split())
-    lost = said.find("Unable to determine the device handle")  # The others may still be listed.
-    if answer.status != 0 or lost >= 0:
-        raise Refusal(f"nvidia-smi failed: {said[max(lost, 0) :][:300] or '(no output)'}")
-    rows = (line.split(",", len(fields) - 1) for line in answer.stdout.splitlines())
+    options = [f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
+    result = run_program([program, *options], variables, TIMEOUT)
+    output = " ".join((result.stdout + result.stderr).split())
+    lost = output.find("Unable to determine the device handle")  # nvidia-smi may still exit with 0.
+    if result.status != 0 or lost >= 0:
+        raise Refusal(f"nvidia-smi failed: {output[max(lost, 0) :][:300] or '(no output)'}")
+    rows = (line.split(",", len(fields) - 1) for line in result.stdout.splitlines())
     return [dict(zip(fields, map(str.strip, row))) for row in rows if len(row) == len(fields)]
 
 

@@ -1,8 +1,8 @@
 """Finding out which paths between nodes work, by trying them.
 
-A listener tells whoever connects its token, in a packet of its own, then sends packets of the
-largest size. The token proves who answered. A dialler never sends a byte, so an sshd's banner can
-be tried in the same way, and a stranger who answers is told nothing.
+A listener sends each caller a token in one small packet, and then some packets of the largest size.
+The token proves which node answered. A caller sends nothing, so it can test an sshd by its banner
+in the same way, and gives nothing away if another machine answers.
 """
 
 from __future__ import annotations
@@ -24,30 +24,28 @@ from .interfaces import Address, addresses
 
 PADDING = 20_000  # Fills two jumbo frames.
 SSH_BANNER = "SSH-"
-# How long the other ways to a peer get once one has answered: better ways, and worse ones.
-_GRACE = 0.15
-_LINGER = 0.02
-_RESOLVING = 1.0
-# What ddplaunch works out for a job, unless `env` or `pass_env` gives it.
-_WORKED_OUT = (
+# Once one of a peer's addresses has answered, the others get only so many more seconds.
+_WAIT_FOR_BETTER = 0.15
+_WAIT_FOR_WORSE = 0.02
+_DNS_TIMEOUT = 1.0
+# ddplaunch sets these for the job, unless `env` or `pass_env` does.
+_SET_FOR_JOB = (
     *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_IB_DISABLE"),
     *("NCCL_NET", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
 )
 
 OK = "ok"
-SMALL = "small"  # The token came, and the large packets did not.
+SMALL_ONLY = "small"  # The token came, and the large packets did not.
 REFUSED = "refused"
-SILENT = "silent"
+NO_ANSWER = "silent"
 NO_ROUTE = "no route"
-STRANGER = "stranger"
+WRONG_HOST = "stranger"
 UNKNOWN_NAME = "unknown name"
 
 Target = Tuple[str, int, str]  # A host, a port, and the token or banner that should answer.
 
 
-class Presence(TypedDict):
-    """A node on the network."""
-
+class NetworkFacts(TypedDict):
     namespace: str
     addresses: list[Address]
     interfaces: list[str]  # Also those that are down or have no address.
@@ -55,7 +53,7 @@ class Presence(TypedDict):
     port: int
     token: str
     port_error: str | None  # Why the rendezvous port cannot be had: "EADDRINUSE" or "EACCES".
-    given: dict[str, str]  # Values that may be secrets: they steer, and are never shown or kept.
+    user_variables: dict[str, str]  # Of `_SET_FOR_JOB`. They may be secrets: never show them.
 
 
 class _Listener(threading.Thread):
@@ -87,7 +85,7 @@ class _Listener(threading.Thread):
 _listeners: list[_Listener] = []
 
 
-def listen(session: Session, rendezvous_port: int | None) -> Presence:
+def listen(session: Session, rendezvous_port: int | None) -> NetworkFacts:
     """Answer on a random port, and on the rendezvous port, until `finish`."""
     listener = _Listener(0, os.urandom(16).hex())
     _listeners.append(listener)
@@ -100,13 +98,13 @@ def listen(session: Session, rendezvous_port: int | None) -> Presence:
         "port": listener.port,
         "token": listener.token,
         "port_error": also_listen(session, rendezvous_port) if rendezvous_port else None,
-        "given": _given(session),
+        "user_variables": _user_variables(session),
     }
 
 
-def _given(session: Session) -> dict[str, str]:
+def _user_variables(session: Session) -> dict[str, str]:
     written = {**session.settings["secrets"], **session.settings["env"]}
-    given = {name: written[name] for name in _WORKED_OUT if name in written}
+    given = {name: written[name] for name in _SET_FOR_JOB if name in written}
     if not any("$" in text for text in given.values()):
         return given
     try:
@@ -125,21 +123,21 @@ def also_listen(session: Session, port: int) -> str | None:
 
 
 def finish(session: Session) -> float:
-    """Leave no socket or thread behind. Returns the time, from a call too quick to blur it."""
+    """Stops listening. Returns the node's time, since a call this quick measures it best."""
     while _listeners:
         _listeners.pop().close()
     return time.time()
 
 
 class _Attempt:
-    """One connection. `outcome` is what it comes to if it gets no further."""
+    """One connection. `outcome` is its result if nothing more arrives."""
 
     def __init__(self, ip: str | None, port: int, greeting: str) -> None:
-        self.outcome = SILENT
+        self.outcome = NO_ANSWER
         self.socket: socket.socket | None = None
         self._greeting = greeting.encode()
         self._size = len(greeting) + (0 if greeting == SSH_BANNER else PADDING)
-        self._heard = b""
+        self._received = b""
         if not ip:
             self.end(UNKNOWN_NAME)
             return
@@ -151,25 +149,25 @@ class _Attempt:
         except OSError as error:
             self._fail(error)
 
-    def hear(self) -> None:
+    def receive(self) -> None:
         assert self.socket
         try:
             data = self.socket.recv(1 << 16)
         except OSError as error:
             self._fail(error)
             return
-        self._heard += data
-        if not data or not self._greeting.startswith(self._heard[: len(self._greeting)]):
-            self.end(STRANGER)
-        elif len(self._heard) >= self._size:
+        self._received += data
+        if not data or not self._greeting.startswith(self._received[: len(self._greeting)]):
+            self.end(WRONG_HOST)
+        elif len(self._received) >= self._size:
             self.end(OK)
         else:
-            self.outcome = SMALL
+            self.outcome = SMALL_ONLY
 
-    def underway(self) -> bool:
-        """Whether the peer's kernel has accepted, so that only a busy listener is missing."""
+    def is_accepted(self) -> bool:
+        """Whether the peer's kernel has accepted it, so that an answer is likely to follow."""
         with suppress(OSError):
-            return bool(self.socket and self.socket.getpeername()) and not self._heard
+            return bool(self.socket and self.socket.getpeername()) and not self._received
         return False
 
     def end(self, outcome: str) -> None:
@@ -183,21 +181,22 @@ class _Attempt:
 
 
 def dial(
-    session: Session, peers: Sequence[Sequence[Target]], timeout: float, hasty: bool
+    session: Session, peers: Sequence[Sequence[Target]], timeout: float, stop_early: bool
 ) -> list[list[str]]:
-    """Try every way to every peer at once. A peer's ways come best first.
+    """Try every address of every peer at once. Each peer's addresses come best first.
 
-    In haste, the other ways to a peer are given up soon after one has answered.
+    With `stop_early`, a peer's other addresses are given up soon after one has answered.
     """
-    ips = _resolve({host for ways in peers for host, _, _ in ways})
+    ips = _resolve({host for options in peers for host, _, _ in options})
     attempts = [
-        [_Attempt(ips.get(host), port, greeting) for host, port, greeting in ways] for ways in peers
+        [_Attempt(ips.get(host), port, greeting) for host, port, greeting in options]
+        for options in peers
     ]
     start = answered = time.monotonic()
-    everything = [attempt for ways in attempts for attempt in ways]
+    everything = [attempt for options in attempts for attempt in options]
     while True:
-        patience = max((_patience(ways) for ways in attempts), default=0)
-        deadline = min(start + timeout, answered + patience if hasty else float("inf"))
+        wait = max((_worth_waiting(options) for options in attempts), default=0)
+        deadline = min(start + timeout, answered + wait if stop_early else float("inf"))
         waiting = {attempt.socket.fileno(): attempt for attempt in everything if attempt.socket}
         poll = select.poll()
         for descriptor in waiting:
@@ -206,22 +205,22 @@ def dial(
         if not ready:
             break
         for descriptor, _ in ready:
-            waiting[descriptor].hear()
+            waiting[descriptor].receive()
         answered = time.monotonic()
     for attempt in everything:
         attempt.end(attempt.outcome)
-    return [[attempt.outcome for attempt in ways] for ways in attempts]
+    return [[attempt.outcome for attempt in options] for options in attempts]
 
 
-def _patience(ways: list[_Attempt]) -> float:
+def _worth_waiting(options: list[_Attempt]) -> float:
     """How long after the last answer this peer is worth waiting for."""
-    outcomes = [attempt.outcome for attempt in ways]
+    outcomes = [attempt.outcome for attempt in options]
     if OK not in outcomes:
-        return float("inf") if any(attempt.socket for attempt in ways) else 0
-    better = [attempt for attempt in ways[: outcomes.index(OK)] if attempt.socket]
-    if any(attempt.underway() for attempt in better):
-        return 4 * _GRACE
-    return _GRACE if better else _LINGER
+        return float("inf") if any(attempt.socket for attempt in options) else 0
+    better = [attempt for attempt in options[: outcomes.index(OK)] if attempt.socket]
+    if any(attempt.is_accepted() for attempt in better):
+        return 4 * _WAIT_FOR_BETTER
+    return _WAIT_FOR_BETTER if better else _WAIT_FOR_WORSE
 
 
 def is_loopback(ip: str) -> bool:
@@ -229,7 +228,7 @@ def is_loopback(ip: str) -> bool:
 
 
 def _resolve(hosts: set[str]) -> dict[str, str]:
-    """The resolver has no timeout of its own. A name for loopback leads to no other node."""
+    """In threads, as the resolver has no timeout. A name for loopback counts as unknown."""
     ips = {host: host for host in hosts if ":" in host or host.replace(".", "").isdigit()}
 
     def look_up(name: str) -> None:
@@ -238,7 +237,7 @@ def _resolve(hosts: set[str]) -> dict[str, str]:
             if not is_loopback(ip):
                 ips[name] = ip
 
-    deadline = time.monotonic() + _RESOLVING
+    deadline = time.monotonic() + _DNS_TIMEOUT
     threads = [threading.Thread(target=look_up, args=[n], daemon=True) for n in hosts - set(ips)]
     for thread in threads:
         thread.start()

@@ -1,4 +1,4 @@
-"""The launcher's call that has the job's python read the script ahead, for a warm start."""
+"""Has the job's python read the script, to find whether a warm start is safe."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from ..shell.environment import job_environment
 from . import entry
 from .gather import ask_python
 
-if TYPE_CHECKING:  # Naming it is also what brings its source to the node.
-    from .warm_safety import Prelude
+if TYPE_CHECKING:  # This import also makes the launcher send that module to the node.
+    from .warm_safety import WarmSafety
 
 
-def read_ahead(session: Session, target: list[str]) -> Prelude:
+def read_ahead(session: Session, target: list[str]) -> WarmSafety:
     variables, python = job_environment(session)
     assert python
-    questions = {entry.__name__: None, f"{__package__}.warm_safety": [target, session.workdir]}
-    prelude, error = ask_python(session, python, variables, questions, session.workdir)
+    calls = {entry.__name__: None, f"{__package__}.warm_safety": [target, session.workdir]}
+    safety, error = ask_python(session, python, variables, calls, session.workdir)
     if error:
         obstacle = f"the script could not be read ahead ({error})"
         return {"obstacle": obstacle, "needs_dynamo": False, "sources": []}
-    return cast("Prelude", prelude)
+    return cast("WarmSafety", safety)

@@ -1,4 +1,4 @@
-"""Where facts come from: small files, and programs and disks that may hang."""
+"""Reads small files, and sets a time limit on programs and disks that may hang."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Callable, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Answer(NamedTuple):
+class Result(NamedTuple):
     status: int | None  # None if the program did not start, or did not end in time.
     stdout: str
     stderr: str
@@ -34,8 +34,8 @@ def entries(*path: str) -> list[str]:
         return []
 
 
-def meanwhile(work: Callable[[], T]) -> Callable[[float], T | None]:
-    """Start `work`, and return a wait for its result: None if it failed or is still stuck."""
+def in_background(work: Callable[[], T]) -> Callable[[float], T | None]:
+    """Returns a function that waits so long for the result: None if `work` failed or is stuck."""
     results: list[T] = []
     thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
     thread.start()
@@ -47,13 +47,13 @@ def meanwhile(work: Callable[[], T]) -> Callable[[float], T | None]:
     return wait
 
 
-def ask(
+def run_program(
     command: list[str],
     variables: dict[str, str],
     timeout: float,
     stdin: str = "",
     folder: str | None = None,
-) -> Answer:
+) -> Result:
     try:
         process = subprocess.Popen(
             command,
@@ -66,15 +66,15 @@ def ask(
             start_new_session=True,
         )
     except OSError as error:
-        return Answer(None, "", f"{error.strerror}.")
+        return Result(None, "", f"{error.strerror}.")
     try:
         stdout, stderr = process.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
-        return Answer(None, "", f"No answer in {timeout:g} s.")
+        return Result(None, "", f"No answer in {timeout:g} s.")
     finally:
         if process.returncode is None:
-            # One that is stuck in a broken driver survives even this, so the wait is short.
+            # A process that is stuck in a broken driver survives SIGKILL, so wait only briefly.
             with suppress(OSError, subprocess.TimeoutExpired):
                 os.killpg(process.pid, signal.SIGKILL)
                 process.communicate(timeout=0.5)
-    return Answer(process.returncode, stdout, stderr)
+    return Result(process.returncode, stdout, stderr)

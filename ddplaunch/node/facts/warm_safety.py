@@ -1,6 +1,6 @@
 """Whether a script does anything before `import torch` that torch, imported earlier, would miss.
 
-The code is read in the order in which it would run, never run. A doubt counts against a warm start.
+The code is not run, but read in the order in which it would run. In doubt, the start is cold.
 The job's python runs this file, beside entry.py.
 """
 
@@ -15,10 +15,10 @@ from typing import Iterable, NamedTuple, Sequence, TypedDict
 
 from .entry import find_top_level, is_local, read_code, read_text
 
-INSTALLED_DEPTH = 3  # How many imports deep an installed package is followed,
-INSTALLED_BYTES = 300_000  # and how much of each is read.
+INSTALLED_DEPTH = 3  # How many imports deep an installed package is followed.
+INSTALLED_BYTES = 300_000  # How much of each package is read.
 _SETS, _SEARCH, _LOADS = "sets a variable", "changes how modules are found", "loads a library"
-_PATCHES, _HIDES = "patches a module", "runs code that cannot be read ahead"
+_PATCHES, _UNREADABLE = "patches a module", "runs code that cannot be read ahead"
 _VARIABLES = ("environ", "environb")
 _IMPORT_STATE = ("sys.path", "sys.modules", "sys.meta_path", "sys.path_hooks")
 _READERS = ("get", "copy", "items", "keys", "values", "index", "count")
@@ -28,8 +28,8 @@ _CALLS = {
     **dict.fromkeys(("addsitedir", "setdlopenflags"), _SEARCH),
     **dict.fromkeys(("CDLL", "PyDLL", "LoadLibrary", "dlopen"), _LOADS),
     **dict.fromkeys(("patch", "patch_all", "monkey_patch"), _PATCHES),
-    **dict.fromkeys(("exec", "__import__", "import_module", "exec_module"), _HIDES),
-    **dict.fromkeys(("run_path", "run_module"), _HIDES),
+    **dict.fromkeys(("exec", "__import__", "import_module", "exec_module"), _UNREADABLE),
+    **dict.fromkeys(("run_path", "run_module"), _UNREADABLE),
     "sched_setaffinity": "picks its CPUs",
 }
 # On torch 2, each of these imports torch._dynamo, which takes as long as torch itself.
@@ -38,16 +38,16 @@ _WRITE = re.compile(
     r"environb?(?:\[([^\n]*?)\] *\+?=(?!=)|\.(?:setdefault|pop)\(\s*([^,)]*)|\.update| *\|=)"
     r"|putenv|dotenv|sys\.path(?:\.|\[:| *\+?=)|sys\.modules\[[^\n]*\] *=(?!=)"
 )
-_NOT_DYNAMOS = re.compile(r"""['"](MASTER|NCCL|GLOO|TOKENIZERS|WANDB|HF)_\w+['"]""")
+_UNREAD_BY_DYNAMO = re.compile(r"""['"](MASTER|NCCL|GLOO|TOKENIZERS|WANDB|HF)_\w+['"]""")
 
 
-class Prelude(TypedDict):
+class WarmSafety(TypedDict):
     obstacle: str | None
-    needs_dynamo: bool  # And nothing is set that its import might read.
-    sources: list[str]  # What this finding rests on.
+    needs_dynamo: bool  # It is used, and the script sets nothing that its import might read.
+    sources: list[str]  # The files that were read.
 
 
-def describe(target: Sequence[str], workdir: str) -> Prelude:
+def describe(target: Sequence[str], workdir: str) -> WarmSafety:
     _, sources, roots = read_code(target, workdir)
     obstacle = None
     try:
@@ -57,10 +57,10 @@ def describe(target: Sequence[str], workdir: str) -> Prelude:
     except RecursionError:
         obstacle = "the code before `import torch` is nested too deeply to be read ahead"
     text = "\n".join(sources.values())
-    settled = all(_NOT_DYNAMOS.fullmatch("".join(names)) for names in _WRITE.findall(text))
+    is_safe = all(_UNREAD_BY_DYNAMO.fullmatch("".join(names)) for names in _WRITE.findall(text))
     return {
         "obstacle": obstacle,
-        "needs_dynamo": settled and bool(_NEEDS_DYNAMO.search(text)),
+        "needs_dynamo": is_safe and bool(_NEEDS_DYNAMO.search(text)),
         "sources": list(sources),
     }
 
@@ -72,12 +72,12 @@ class _Obstacle(Exception):
 class _File(NamedTuple):
     path: str
     is_main: bool
-    depth: int  # Imports since the user's own code, which has 0.
+    depth: int  # 0 for the user's own code, 1 for a package that it imports, and so on.
     imported: dict[str, str]  # What each name that an import bound stands for.
 
 
 class _Reader:
-    """Each method that reads returns whether torch has surely been imported by then."""
+    """Each method returns whether torch is sure to be imported once that code has run."""
 
     def __init__(self, search: list[str], workdir: str) -> None:
         self._search = search
@@ -85,7 +85,7 @@ class _Reader:
         self._modules: dict[str, bool] = {}
         self._unread: dict[str, list[tuple[list[ast.stmt], _File]]] = {}  # Functions, by name.
         self._used: set[str] = set()
-        self._allowance = INSTALLED_BYTES
+        self._bytes_left = INSTALLED_BYTES
 
     def read_program(self, target: Sequence[str], sources: dict[str, str]) -> None:
         for path, text in list(sources.items())[:1]:
@@ -120,15 +120,13 @@ class _Reader:
                     self._unread.setdefault(node.name, []).append((special.body, file))
         elif isinstance(node, ast.If):
             self._expression(node.test, file)
-            known = _known(node.test, file)
-            branches = (
-                [node.body, node.orelse] if known is None else [node.body if known else node.orelse]
-            )
-            return all([self._block(branch, file) for branch in branches])  # noqa: C419
+            value = _constant_value(node.test, file)
+            branches = {True: [node.body], False: [node.orelse], None: [node.body, node.orelse]}
+            return all([self._block(branch, file) for branch in branches[value]])  # noqa: C419
         elif isinstance(node, ast.With):
             return self._block([*node.items, *node.body], file)
         elif isinstance(node, ast.Try):
-            first = node.body[0]  # Whatever stands ahead of torch may fail, and skip it.
+            first = node.body[0]  # Code before the import may raise, and so skip the import.
             is_alone = len(getattr(first, "names", ())) == 1 or isinstance(first, ast.ImportFrom)
             if is_alone and self._statement(first, file):
                 return True
@@ -146,16 +144,16 @@ class _Reader:
         last = None
         for parent in ast.walk(root):
             for node in ast.iter_child_nodes(parent):
-                name = _dotted(node, file)
-                deed = name and _deed(node, name, parent, file)
-                if deed and (deed == _SETS or not file.depth):
+                name = _dotted_name(node, file)
+                effect = name and _effect(node, name, parent, file)
+                if effect and (effect == _SETS or not file.depth):
                     where = f"{self._shown(file)}:{getattr(node, 'lineno', 0)}"
-                    raise _Obstacle(f"{where} {deed} before `import torch`")
+                    raise _Obstacle(f"{where} {effect} before `import torch`")
                 if node is called:
                     last = name
                 elif name:
                     self._use(name)
-        if name := _dotted(root, file):
+        if name := _dotted_name(root, file):
             self._use(name)
         return bool(last and self._use(last))
 
@@ -164,7 +162,9 @@ class _Reader:
         name = name.rpartition(".")[2]
         self._used.add(name)
         bodies = self._unread.pop(name, [])
-        return [self._block(body, file) and not _may_leave(body) for body, file in bodies] == [True]
+        return [
+            self._block(body, file) and not _may_return_early(body) for body, file in bodies
+        ] == [True]
 
     def _import_statement(self, node: ast.Import | ast.ImportFrom, file: _File) -> bool:
         package, dots = getattr(node, "module", None), getattr(node, "level", 0)
@@ -197,11 +197,11 @@ class _Reader:
         if path not in self._modules and not _is_trusted(path):
             depth = 0 if is_local(path) else importer.depth + 1
             if depth == 1:
-                self._allowance = INSTALLED_BYTES
-            if depth and (depth > INSTALLED_DEPTH or self._allowance < 0):
+                self._bytes_left = INSTALLED_BYTES
+            if depth and (depth > INSTALLED_DEPTH or self._bytes_left < 0):
                 return False
             text = read_text(path)
-            self._allowance -= len(text)
+            self._bytes_left -= len(text)
             self._modules[path] = False
             self._modules[path] = self._source(text, _File(path, False, depth, {}))
         return self._modules.get(path, False)
@@ -215,25 +215,25 @@ def _is_trusted(path: str) -> bool:
     return not is_local(path) and not re.search("-packages/(?!numpy/)", path)
 
 
-def _known(test: ast.expr, file: _File) -> bool | None:
-    if _dotted(test, file).endswith("TYPE_CHECKING"):
+def _constant_value(test: ast.expr, file: _File) -> bool | None:
+    if _dotted_name(test, file).endswith("TYPE_CHECKING"):
         return False
     is_main = ast.dump(test) == ast.dump(ast.parse("__name__ == '__main__'", mode="eval").body)
     return file.is_main if is_main else None
 
 
-def _may_leave(body: list[ast.stmt]) -> bool:
+def _may_return_early(body: list[ast.stmt]) -> bool:
     nodes = (node for statement in body[:-1] for node in ast.walk(statement))
     return any(isinstance(node, (ast.Return, ast.Yield)) for node in nodes)
 
 
-def _dotted(node: ast.AST, file: _File) -> str:
+def _dotted_name(node: ast.AST, file: _File) -> str:
     if isinstance(node, ast.Attribute):
-        return f"{_dotted(node.value, file)}.{node.attr}"
+        return f"{_dotted_name(node.value, file)}.{node.attr}"
     return file.imported.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
 
-def _deed(node: ast.AST, name: str, parent: ast.AST, file: _File) -> str | None:
+def _effect(node: ast.AST, name: str, parent: ast.AST, file: _File) -> str | None:
     last = name.rpartition(".")[2]
     if last in _VARIABLES or name in _IMPORT_STATE:
         return None if _only_reads(parent, file) else _SETS if last in _VARIABLES else _SEARCH
@@ -255,7 +255,7 @@ def _only_reads(parent: ast.AST, file: _File) -> bool:
     if file.depth:  # Packages pass `os.environ` around all the time, nearly always to read it.
         return not isinstance(parent, ast.AugAssign)
     if isinstance(parent, ast.Call):
-        return _dotted(parent.func, file) in _COPIERS
+        return _dotted_name(parent.func, file) in _COPIERS
     return isinstance(parent, (ast.Compare, ast.comprehension, ast.Dict, ast.FormattedValue))
 
 

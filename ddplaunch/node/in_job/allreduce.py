@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-if __name__ == "__main__":  # The workdir may well have a `json.py` or a `random.py`.
+if __name__ == "__main__":  # The workdir may have its own `json.py` or `random.py`.
     sys.path[:] = filter(None, sys.path)
 
 import json
@@ -20,13 +20,13 @@ MARK = "ddplaunch-bandwidth "
 SLOW = 0.7  # Of the usual node's speed.
 FIRST_SIZE = 1 << 16
 LAST_SIZE = {"nccl": 1 << 28, "gloo": 1 << 26}
-LONG_ENOUGH = 0.1  # Seconds for one all-reduce, by when latency no longer counts.
-BUDGET = 0.5  # Seconds of repeats.
+LONG_ENOUGH = 0.1  # Seconds. An all-reduce this long is bound by bandwidth, not by latency.
+REPEAT_FOR = 0.5  # Seconds.
 
 
 def neighbours(nodes: int) -> list[list[tuple[int, int]]]:
     """Rounds in which each node meets both its neighbours in a ring, one at a time."""
-    if nodes < 3:  # Of two nodes, neither can be told to be the slow one.
+    if nodes < 3:  # With two nodes, there is no telling which is the slow one.
         return []
     ring = [(node, (node + 1) % nodes) for node in range(nodes)]
     closing = [[ring.pop()]] if nodes % 2 else []
@@ -37,7 +37,7 @@ def slow(speeds: Sequence[float]) -> list[int]:
     return [node for node, speed in enumerate(speeds) if speed < SLOW * median_high(speeds)]
 
 
-def second_chances(speeds: Sequence[float]) -> list[tuple[int, int]]:
+def retries(speeds: Sequence[float]) -> list[tuple[int, int]]:
     """Pairs each node that seems slow with a fast one: its neighbours may have been to blame."""
     fastest = sorted(range(len(speeds)), key=lambda node: -speeds[node])
     return list(zip(slow(speeds), fastest))
@@ -87,28 +87,28 @@ def main(backend: str) -> None:
                 break
             size *= 4
         del times[0]
-        while len(times) < 3 or (sum(times) < BUDGET and len(times) < 20):
+        while len(times) < 3 or (sum(times) < REPEAT_FOR and len(times) < 20):
             times.append(timed(tensor, group))
         print(f"Measured {size} bytes.", flush=True)
         return size, bus_bandwidth(size, median(times), dist.get_world_size(group))
 
     def compare(pairs: list[tuple[int, int]], best: list[float]) -> list[float]:
         """`best` is each node's speed with the partner that suited it most so far."""
-        groups = [dist.new_group([r for r in range(world) if homes[r] in pair]) for pair in pairs]
+        groups = [dist.new_group([r for r in range(world) if node_of[r] in pair]) for pair in pairs]
         speed = max((measure(g)[1] for g, pair in zip(groups, pairs) if node in pair), default=0)
         return highest([max(old, speed * (other == node)) for other, old in enumerate(best)])
 
-    homes = [int(home) for home in highest([node * (other == rank) for other in range(world)])]
-    size, whole = measure(dist.group.WORLD)
+    node_of = [int(index) for index in highest([node * (other == rank) for other in range(world)])]
+    size, overall = measure(dist.group.WORLD)
     speeds: list[float] = []
-    for pairs in neighbours(max(homes) + 1):
-        speeds = compare(pairs, speeds or [0.0] * (max(homes) + 1))
-    if again := second_chances(speeds):
+    for pairs in neighbours(max(node_of) + 1):
+        speeds = compare(pairs, speeds or [0.0] * (max(node_of) + 1))
+    if again := retries(speeds):
         speeds = compare(again, speeds)
     if rank == 0:
-        print("\n" + MARK + json.dumps({"size": size, "bus": whole, "nodes": speeds}), flush=True)
+        print("\n" + MARK + json.dumps({"size": size, "bus": overall, "nodes": speeds}), flush=True)
     highest([0])
-    os._exit(0)  # Some releases hang or abort while they take their groups apart.
+    os._exit(0)  # Some releases hang or abort when they destroy their process groups.
 
 
 if __name__ == "__main__":

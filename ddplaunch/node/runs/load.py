@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Callable, NamedTuple, TypedDict
 
 from ..facts import gpus
-from ..facts.reading import entries, meanwhile, read
+from ..facts.reading import entries, in_background, read
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
 from .status import Status, status
 
-GPU_PATIENCE = 2.0  # A driver that hangs must not hide the ranks.
+GPU_TIMEOUT = 2.0  # So that `top` still shows the ranks when the driver hangs.
 _FIELDS = ("uuid", "utilization.gpu", "memory.used", "memory.total", "temperature.gpu")
 
 
@@ -108,27 +108,24 @@ def machine_load(before: Counters, after: Counters, meminfo: str) -> Machine:
 
 
 class _GpuMeter:
-    """Has one nvidia-smi running at most, however long that takes."""
+    """Never starts an nvidia-smi while the last one is still running."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._variables = job_environment(session, prepared=False).variables
         self._pending: Callable[[float], GpuReading | None] | None = None
-        # Stay to see the end of one that hangs, or nobody would kill it.
+        # The agent must not exit before it has killed an nvidia-smi that hangs.
         session.cleanup.callback(lambda: self._pending and self._pending(gpus.TIMEOUT + 1))
 
     def begin(self) -> None:
-        self._pending = self._pending or meanwhile(self._read)
+        self._pending = self._pending or in_background(self._read)
 
     def result(self) -> GpuReading:
-        if reading := self._pending and self._pending(GPU_PATIENCE):
+        if reading := self._pending and self._pending(GPU_TIMEOUT):
             self._pending = None
             return reading
         error = "nvidia-smi does not answer."
-        return {
-            "found": {"devices": [], "visible": None, "driver": None, "error": error},
-            "use": {},
-        }
+        return {"found": gpus.Gpus(devices=[], visible=None, driver=None, error=error), "use": {}}
 
     def _read(self) -> GpuReading:
         found = gpus.find(self._session, self._variables)

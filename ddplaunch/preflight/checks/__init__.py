@@ -8,7 +8,7 @@ from itertools import chain
 
 from ddplaunch.errors import Problem
 from ddplaunch.preflight.checks import gpus, infiniband, paths, rendezvous, software, system
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Trial
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Probed
 
 _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "activate": software.activate,
@@ -22,11 +22,13 @@ _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "gpus": gpus.count,
     "gpu-busy": gpus.busy,
     "cpu-torch": gpus.cpu_torch,
-    "interface": lambda evidence: paths.interface(evidence.trial),
+    "interface": lambda evidence: paths.interface(evidence.probed),
     "address-family": paths.address_family,
-    "network": lambda evidence: paths.blocked(evidence.trial),
-    "mtu": lambda evidence: chain(paths.mtu(evidence.trial), paths.mtu_passed_over(evidence.trial)),
-    "port": lambda evidence: rendezvous.port(evidence.trial),
+    "network": lambda evidence: paths.blocked(evidence.probed),
+    "mtu": lambda evidence: chain(
+        paths.mtu(evidence.probed), paths.mtu_passed_over(evidence.probed)
+    ),
+    "port": lambda evidence: rendezvous.port(evidence.probed),
     "c10d": rendezvous.c10d,
     "clock": rendezvous.clock,
     infiniband.NAME: infiniband.fabric,
@@ -38,7 +40,7 @@ _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "logout": system.logout,
 }
 NAMES = tuple(_CHECKS)
-_ON_OUTCOMES = {"network": paths.blocked, "mtu": paths.mtu, "port": rendezvous.port_blocked}
+_PATH_CHECKS = {"network": paths.blocked, "mtu": paths.mtu, "port": rendezvous.port_blocked}
 
 
 def run(evidence: Evidence, skip: Collection[str] = ()) -> tuple[Problem, ...]:
@@ -51,5 +53,5 @@ def run(evidence: Evidence, skip: Collection[str] = ()) -> tuple[Problem, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def paths_failed(trial: Trial, skip: Collection[str]) -> bool:
-    return any(any(check(trial)) for name, check in _ON_OUTCOMES.items() if name not in skip)
+def paths_failed(probed: Probed, skip: Collection[str]) -> bool:
+    return any(any(check(probed)) for name, check in _PATH_CHECKS.items() if name not in skip)

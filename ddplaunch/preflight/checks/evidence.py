@@ -22,18 +22,23 @@ class Inspected:
     node: Node
     facts: Facts
     share: Share
-    given: dict[str, str]  # By `env` or `pass_env`, of the variables that ddplaunch works out.
+    user_variables: dict[str, str]  # Those of ddplaunch's that `env` or `pass_env` overrides.
     clock: tuple[float, float] = (0, 0)  # The least and most that it is ahead of the launcher's.
 
     def problem(self, what: str, fix: str, warning: bool = False) -> Problem:
         return Problem(self.node.name, what, fix, warning=warning)
 
-    def left_to_us(self, variables: dict[str, str]) -> dict[str, str]:
-        return {name: value for name, value in variables.items() if name not in self.given}
+    def warning(self, what: str, fix: str) -> Problem:
+        return self.problem(what, fix, warning=True)
+
+    def not_set_by_user(self, variables: dict[str, str]) -> dict[str, str]:
+        return {name: text for name, text in variables.items() if name not in self.user_variables}
 
 
 @dataclass(frozen=True)
-class Trial:
+class Probed:
+    """The network, with the outcome of every dial that was tried on it."""
+
     network: Network
     outcomes: Outcomes
 
@@ -46,23 +51,22 @@ class Trial:
 class Evidence:
     spec: Spec
     nodes: tuple[Inspected, ...]
-    trial: Trial
+    probed: Probed
     prepared: bool = True  # Whether `sync` and `setup` have run.
 
     @cached_property
-    def settled(self) -> list[Inspected]:
+    def with_final_software(self) -> list[Inspected]:
         """The nodes whose python and packages are those that the job will get."""
         working = (one for one in self.nodes if not one.facts["refusal"])
-        return [one for one in working if self.prepared or not _may_change(one)]
+        return [one for one in working if self.prepared or not _software_may_change(one)]
 
 
-def odd_ones(
+def outliers(
     nodes: Sequence[Inspected], trait: Callable[[Inspected], object]
 ) -> Iterator[tuple[Inspected, Inspected]]:
-    """Each node that differs from the most, with the first of those. An unknown never differs."""
+    """Each node that differs from the majority, with a node of the majority. None never differs."""
     known = [one for one in nodes if trait(one) is not None]
-    counts = Counter(map(trait, known))
-    if counts:
+    if counts := Counter(map(trait, known)):
         usual = max(known, key=lambda one: counts[trait(one)])
         yield from ((one, usual) for one in known if trait(one) != trait(usual))
 
@@ -71,7 +75,7 @@ def origin(node: Node, variable: str) -> str:
     return f"`env.{variable}`" if variable in node.env else f"{variable} from `pass_env`"
 
 
-def _may_change(one: Inspected) -> bool:
+def _software_may_change(one: Inspected) -> bool:
     """`setup` may change anything. `sync` may bring an environment that the spec points to."""
     node = one.node
     points = node.activate or node.python or node.env.keys() & {"PATH", "PYTHONPATH"}

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, origin
-from ddplaunch.preflight.devices import machine, offered
+from ddplaunch.preflight.devices import machine, visible_gpus
 from ddplaunch.units import size
 
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}  # By CUDA's major release.
 DESKTOP_MIB = 1024  # What a display may take without any job running.
 NEEDED_MIB = 512  # About what a CUDA context takes before the first tensor.
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
-_ON_CPU = "For a job on the CPU, set `gpus: 0`."
+_USE_CPU = "For a job on the CPU, set `gpus: 0`."
 
 
 def driver(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         if (error := one.facts["gpus"]["error"]) and one.node.gpus not in (0, ()):
-            fix = f"Make `nvidia-smi` work there; after a driver update, reboot. {_ON_CPU}"
+            fix = f"Make `nvidia-smi` work there; after a driver update, reboot. {_USE_CPU}"
             yield one.problem(error, fix, warning=_may_mean_cpu(one))
-    for one in evidence.settled:
+    for one in evidence.with_final_software:
         cuda, installed = one.facts["cuda"] or "", one.facts["gpus"]["driver"] or ""
         needed = OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
         major = installed.partition(".")[0]
         if one.share.gpus and major.isdigit() and int(major) < needed:
-            yield one.problem(
+            yield one.warning(
                 f"torch's CUDA {cuda} needs driver {needed} or later, and this is {installed}.",
                 "Unless NVIDIA's compatibility package is there, install torch for an older CUDA.",
-                warning=True,
             )
 
 
@@ -34,7 +33,7 @@ def count(evidence: Evidence) -> Findings:
     holders: dict[tuple[object, str], str] = {}
     working = [one for one in evidence.nodes if not one.facts["gpus"]["error"]]
     for one in working:
-        yield from _fits(one)
+        yield from _wrong_share(one)
         for gpu in one.share.gpus:
             holder = holders.setdefault((machine(one.node), gpu["uuid"]), one.node.name)
             if holder != one.node.name:
@@ -43,10 +42,9 @@ def count(evidence: Evidence) -> Findings:
     if example := next((one for one in working if one.share.gpus), None):
         for one in working:
             if not one.share.gpus and one.node.gpus == "auto":
-                yield one.problem(
+                yield one.warning(
                     f"It has no GPU to use, while {example.node.name} has. NCCL needs one a rank.",
                     "Remove the node, or set `gpus: 0` on it if the job uses gloo.",
-                    warning=True,
                 )
 
 
@@ -59,11 +57,8 @@ def busy(evidence: Evidence) -> Findings:
             used, total = load["used"] or 0, load["total"]
             if load["processes"] or used > DESKTOP_MIB:
                 who = ", ".join(load["processes"][:3]) or "a process that cannot be seen from here"
-                memory = (
-                    f": {size(used << 20, binary=True)} of {size(total << 20, binary=True)}"
-                    if total
-                    else ""
-                )
+                amounts = (size(mib << 20, binary=True) for mib in (used, total or 0))
+                memory = f": {' of '.join(amounts)}" if total else ""
                 full = total is not None and total - used < NEEDED_MIB
                 yield one.problem(
                     f"GPU {gpu['index']} is in use by {who}{memory}.",
@@ -73,16 +68,16 @@ def busy(evidence: Evidence) -> Findings:
 
 
 def cpu_torch(evidence: Evidence) -> Findings:
-    for one in evidence.settled:
+    for one in evidence.with_final_software:
         if one.share.gpus and _torch_lacks_cuda(one):
             yield one.problem(
                 f"torch {one.facts['torch']} is built without CUDA, and cannot use the GPUs.",
-                f"Install a CUDA build. {_ON_CPU}",
+                f"Install a CUDA build. {_USE_CPU}",
                 warning=_may_mean_cpu(one),
             )
 
 
-def _fits(one: Inspected) -> Findings:
+def _wrong_share(one: Inspected) -> Findings:
     asked, given, found = one.node.gpus, one.share.gpus, one.facts["gpus"]
     wanted = len(asked) if isinstance(asked, tuple) else 0 if asked == "auto" else asked
     if wanted and not found["devices"]:
@@ -99,9 +94,11 @@ def _fits(one: Inspected) -> Findings:
     elif 0 < len(given) < one.share.procs and not _torch_lacks_cuda(one):
         yield one.problem(
             f"`procs` is {one.share.procs}, more workers than GPUs ({len(given)}).",
-            f"NCCL refuses two ranks on one GPU: lower `procs` or leave it out. {_ON_CPU}",
+            f"NCCL refuses two ranks on one GPU: lower `procs` or leave it out. {_USE_CPU}",
         )
-    elif _VISIBLE in one.given and list(given) != offered(found)[: len(given) or None]:
+    elif (
+        _VISIBLE in one.user_variables and list(given) != visible_gpus(found)[: len(given) or None]
+    ):
         yield one.problem(
             f"{origin(one.node, _VISIBLE)} would put the workers on other GPUs than this entry's.",
             "Remove it, and list the indices in `gpus`.",
@@ -109,6 +106,7 @@ def _fits(one: Inspected) -> Findings:
 
 
 def _may_mean_cpu(one: Inspected) -> bool:
+    """A spec that sets `procs` and not `gpus` may be for a job on the CPU."""
     return one.node.gpus == "auto" and one.node.procs != "auto"
 
 

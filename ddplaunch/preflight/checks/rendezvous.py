@@ -1,56 +1,56 @@
-"""The nodes can meet: on the port and with the backend that the spec names."""
+"""The rendezvous can work, on the port and with the backend that the spec names."""
 
 from __future__ import annotations
 
 from ddplaunch.errors import Problem
-from ddplaunch.node.facts.probe import OK, SMALL
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Trial
+from ddplaunch.node.facts.probe import OK, SMALL_ONLY
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Probed
 from ddplaunch.preflight.checks.software import release
 from ddplaunch.preflight.network import Dial
 
 # c10d drops a node whose last heartbeat looks 15 s old, and a node beats every 5 s.
 MAX_SKEW = 9.0
-_ANY_PORT = "Leave out `rendezvous.port`, and a free one is picked."
-_STATIC = "Leave out `rendezvous.backend`: the default, static, works here."
+_USE_ANY_PORT = "Leave out `rendezvous.port`, and a free one is picked."
+_USE_STATIC = "Leave out `rendezvous.backend`: the default, static, works here."
 
 
-def port(trial: Trial) -> Findings:
-    number, hosts = trial.network.port, trial.network.hosts
+def port(probed: Probed) -> Findings:
+    number, hosts = probed.network.port, probed.network.hosts
     if not number:
         return
     head = hosts[0]
-    ssh_ports = {host.presence["ssh_port"] for host in hosts}
+    ssh_ports = {host.facts["ssh_port"] for host in hosts}
     ssh_ports |= {host.login.port for host in hosts if host.login}
     if number in ssh_ports:
         yield Problem(
             head.node.name,
             f"The rendezvous port, {number}, is an SSH port. `ssh_port` is where you log in; "
             "the rendezvous port is another, which torchrun opens for the ranks to meet.",
-            _ANY_PORT,
+            _USE_ANY_PORT,
         )
-    elif error := head.presence["port_error"]:
+    elif error := head.facts["port_error"]:
         why = "is privileged: only root may open it" if error == "EACCES" else "is taken"
-        yield Problem(head.node.name, f"The rendezvous port, {number}, {why}.", _ANY_PORT)
+        yield Problem(head.node.name, f"The rendezvous port, {number}, {why}.", _USE_ANY_PORT)
     else:
-        yield from port_blocked(trial)
+        yield from port_blocked(probed)
 
 
-def port_blocked(trial: Trial) -> Findings:
-    network, address = trial.network, trial.chosen[0]
+def port_blocked(probed: Probed) -> Findings:
+    network, address = probed.network, probed.chosen[0]
     if not network.port or not address:
         return
     head = network.hosts[0]
     for source, host in enumerate(network.hosts):
         fixed, random = (
-            trial.outcomes.get(Dial(source, 0, address["ip"], number))
-            for number in (network.port, head.presence["port"])
+            probed.outcomes.get(Dial(source, 0, address["ip"], number))
+            for number in (network.port, head.facts["port"])
         )
-        if random == OK and fixed not in (OK, SMALL, None):
+        if random == OK and fixed not in (OK, SMALL_ONLY, None):
             yield Problem(
                 host.node.name,
                 f"Cannot reach {head.node.name} at {address['ip']} on the rendezvous port, "
                 f"{network.port}, though a random port works.",
-                _ANY_PORT,
+                _USE_ANY_PORT,
             )
 
 
@@ -58,17 +58,17 @@ def c10d(evidence: Evidence) -> Findings:
     if evidence.spec.rendezvous.backend != "c10d":
         return
     named: dict[str, tuple[str, object]] = {}
-    stacks = {host.node.name: host.stack for host in evidence.trial.network.hosts}
-    for one in evidence.settled:
+    network_ids = {host.node.name: host.network_id for host in evidence.probed.network.hosts}
+    for one in evidence.with_final_software:
         version, hostname = release(one), one.facts["hostname"]
-        name, stack = named.setdefault(hostname, (one.node.name, stacks[one.node.name]))
+        name, network_id = named.setdefault(hostname, (one.node.name, network_ids[one.node.name]))
         if version == (1, 8):
-            yield one.problem(f"torch {one.facts['torch']} has no c10d rendezvous.", _STATIC)
-        elif version and version < (2, 0) and stack != stacks[one.node.name]:
+            yield one.problem(f"torch {one.facts['torch']} has no c10d rendezvous.", _USE_STATIC)
+        elif version and version < (2, 0) and network_id != network_ids[one.node.name]:
             yield one.problem(
                 f"Its hostname, {hostname}, is also {name}'s. Before torch 2, c10d tells nodes "
                 "apart by hostname and process id alone.",
-                _STATIC,
+                _USE_STATIC,
             )
 
 

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Callable
 
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, odd_ones
+from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, outliers
 from ddplaunch.preflight.releases import torch_release
 from ddplaunch.spec.command import entry
 
 OLDEST_TORCH = (1, 8)
+_VERSIONS: dict[str, Callable[[Inspected], str | None]] = {
+    "torch": lambda one: one.facts["torch"],
+    "NCCL": lambda one: one.facts["nccl"],
+    "torch's CUDA": lambda one: one.facts["cuda"],
+}
 
 
 def release(one: Inspected) -> tuple[int, ...] | None:
@@ -18,7 +24,7 @@ def release(one: Inspected) -> tuple[int, ...] | None:
 def activate(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         if evidence.prepared and (refusal := one.facts["refusal"]):
-            yield one.problem(refusal[0], refusal[1])
+            yield one.problem(what=refusal[0], fix=refusal[1])
 
 
 def workdir(evidence: Evidence) -> Findings:
@@ -35,7 +41,7 @@ def workdir(evidence: Evidence) -> Findings:
 
 def python(evidence: Evidence) -> Findings:
     fix = "Set `activate` to the command that you type after logging in, or `python` to its path."
-    for one in evidence.settled:
+    for one in evidence.with_final_software:
         if not one.facts["python"]:
             yield one.problem(f"There is no `{one.node.python or 'python'}`.", fix)
         elif error := one.facts["python_error"]:
@@ -43,7 +49,7 @@ def python(evidence: Evidence) -> Findings:
 
 
 def torch(evidence: Evidence) -> Findings:
-    for one in evidence.settled:
+    for one in evidence.with_final_software:
         if one.facts["python_version"] and not one.facts["torch"]:
             yield one.problem(
                 f"torch is not installed for {one.facts['python']}.",
@@ -69,30 +75,21 @@ def script(evidence: Evidence) -> Findings:
 
 def versions(evidence: Evidence) -> Findings:
     fix = "Install the same on every node, or point `activate` to environments that match."
-    nodes = evidence.settled
-    on_gpus = [one for one in nodes if one.share.gpus]
-
-    def differs(label: str, mine: object, usual: Inspected, theirs: object) -> str:
-        return f"{label} is {mine} here, and {theirs} on {usual.node.name}."
-
-    for one, usual in odd_ones(nodes, lambda one: one.facts["torch"]):
-        what = differs("torch", one.facts["torch"], usual, usual.facts["torch"])
-        yield one.problem(what, fix, warning=release(one) == release(usual))
-    for one, usual in odd_ones(nodes, lambda one: one.facts["nccl"]):
-        what = differs("NCCL", one.facts["nccl"], usual, usual.facts["nccl"])
-        yield one.problem(what, fix, warning=not on_gpus)
-    for one, usual in odd_ones(nodes, lambda one: one.facts["cuda"]):
-        what = differs("torch's CUDA", one.facts["cuda"], usual, usual.facts["cuda"])
-        yield one.problem(what, fix, warning=True)
+    nodes = evidence.with_final_software
+    on_gpus = any(one.share.gpus for one in nodes)
+    for label, version in _VERSIONS.items():
+        for one, usual in outliers(nodes, version):
+            what = f"{label} is {version(one)} here, and {version(usual)} on {usual.node.name}."
+            fatal = {"torch": release(one) != release(usual), "NCCL": on_gpus}.get(label)
+            yield one.problem(what, fix, warning=not fatal)
 
 
 def script_differs(evidence: Evidence) -> Findings:
     if not evidence.prepared:
         return
     scripts = [one for one in evidence.nodes if one.facts["entry"]["path"]]
-    for one, usual in odd_ones(scripts, lambda one: one.facts["entry"]["sha256"]):
-        yield one.problem(
+    for one, usual in outliers(scripts, lambda one: one.facts["entry"]["sha256"]):
+        yield one.warning(
             f"{one.facts['entry']['path']} differs from the one on {usual.node.name}.",
             "Add `sync: .` to run the same code everywhere.",
-            warning=True,
         )

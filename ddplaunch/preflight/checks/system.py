@@ -21,10 +21,9 @@ def shm(evidence: Evidence) -> Findings:
         space = one.facts["shm"]
         if not space["exists"] or (space["size"] and space["free"] < LOW_SHM):
             free = size(space["free"] if space["exists"] else 0, binary=True)
-            yield one.problem(
+            yield one.warning(
                 f"/dev/shm has {free} free. NCCL and data loaders die when it fills.",
                 "Empty or enlarge it; start a container with `--shm-size=16g` or `--ipc=host`.",
-                warning=True,
             )
 
 
@@ -34,11 +33,10 @@ def disk(evidence: Evidence) -> Findings:
         # Some network file systems report no size at all.
         low = max(LOW_DISK, min(space["size"] // 50, 10 * LOW_DISK))
         if space["size"] and space["free"] < low:
-            yield one.problem(
+            yield one.warning(
                 f"The disk under {one.facts['workdir']} has "
                 f"{size(space['free'], binary=True)} free.",
                 "Make room for checkpoints, or move `workdir`.",
-                warning=True,
             )
 
 
@@ -46,10 +44,9 @@ def throwaway_disk(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         space = one.facts["disk"]
         if space["mount"] == "/" and space["type"] in ("overlay", "aufs", "fuse.fuse-overlayfs"):
-            yield one.problem(
+            yield one.warning(
                 f"{one.facts['workdir']} is on the container's own disk, and goes when it does.",
                 "Put `workdir` on a volume, such as /workspace, or save checkpoints to one.",
-                warning=True,
             )
 
 
@@ -58,38 +55,34 @@ def shared_workdir(evidence: Evidence) -> Findings:
         head = evidence.nodes[0]
         for one in evidence.nodes:
             if _folder(one) != _folder(head):
-                yield one.problem(
+                yield one.warning(
                     f"It does not share its workdir with {head.node.name}, so after a restart it "
                     "will not find a checkpoint that only rank 0 saved.",
                     "Save to shared storage, or have rank 0 load the file and broadcast it.",
-                    warning=True,
                 )
 
 
 def open_files(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         if 0 <= one.facts["open_files"] < LOW_OPEN_FILES:
-            yield one.problem(
+            yield one.warning(
                 f"A process may open only {one.facts['open_files']} files, and data loaders "
                 "use one for each tensor that they share.",
                 "Raise `nofile` in /etc/security/limits.conf, or with `--ulimit nofile=65536`.",
-                warning=True,
             )
 
 
 def logout(evidence: Evidence) -> Findings:
     for one in evidence.nodes:
         if one.facts["logout"]["kills"]:
-            yield one.problem(
+            yield one.warning(
                 "systemd will kill the job when this login ends (KillUserProcesses).",
                 "Add your user to `KillExcludeUsers` in /etc/systemd/logind.conf.",
-                warning=True,
             )
         if one.facts["logout"]["removes_ipc"]:
-            yield one.problem(
+            yield one.warning(
                 "systemd may delete the job's shared memory when you log out (RemoveIPC).",
                 "Run `loginctl enable-linger` there, once.",
-                warning=True,
             )
 
 

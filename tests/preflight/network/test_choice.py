@@ -3,7 +3,7 @@ import pytest
 from ddplaunch.preflight.checks import paths
 from ddplaunch.preflight.network import Network
 from ddplaunch.remote.transport import Login
-from tests.preflight.fixtures import address, host, trial
+from tests.preflight.fixtures import address, host, probed
 
 
 def hosts(*networks, count=2, **keys):
@@ -35,36 +35,36 @@ def interfaces(tried):
 )
 def test_the_better_network_wins_unless_it_fails(worse, better):
     nodes = hosts(worse, better)
-    assert interfaces(trial(nodes)) == [better[0]] * 2
-    broken = trial(nodes, lambda dial: "silent" if dial.host == f"{better[1]}2" else "ok")
+    assert interfaces(probed(nodes)) == [better[0]] * 2
+    broken = probed(nodes, lambda dial: "silent" if dial.host == f"{better[1]}2" else "ok")
     assert interfaces(broken) == [worse[0]] * 2
 
 
 def test_a_network_is_as_fast_as_its_slowest_node():
     a = host("a", address("x", "10.0.0.1", 100_000), address("y", "10.1.0.1"))
     b = host("b", address("x", "10.0.0.2", 1000), address("y", "10.1.0.2"))
-    assert interfaces(trial([a, b])) == ["y", "y"]
+    assert interfaces(probed([a, b])) == ["y", "y"]
 
 
 def test_routed_subnets():
     nodes = [host(f"n{n}", address("eth0", f"10.{n}.0.2", prefix=32)) for n in (1, 2)]
-    assert [own["ip"] for own in trial(nodes).chosen] == ["10.1.0.2", "10.2.0.2"]
+    assert [own["ip"] for own in probed(nodes).chosen] == ["10.1.0.2", "10.2.0.2"]
 
 
 def test_link_local_is_used_only_when_named():
     networks = ("eth0", "10.0.0.", 1000), ("cable", "169.254.7.", 200_000)
-    assert interfaces(trial(hosts(*networks))) == ["eth0"] * 2
-    assert interfaces(trial(hosts(*networks, interface="cable"))) == ["cable"] * 2
+    assert interfaces(probed(hosts(*networks))) == ["eth0"] * 2
+    assert interfaces(probed(hosts(*networks, interface="cable"))) == ["cable"] * 2
 
 
 @pytest.mark.parametrize("env", [{"NCCL_SOCKET_IFNAME": "^lo,ib"}, {"GLOO_SOCKET_IFNAME": "eth0"}])
 def test_the_users_own_variable_steers_the_choice(env):
     nodes = hosts(("eth0", "10.0.0.", 1000), ("ib0", "10.1.0."), env=env)
-    assert interfaces(trial(nodes)) == ["eth0"] * 2
+    assert interfaces(probed(nodes)) == ["eth0"] * 2
 
 
 def test_nccl_gets_an_exact_name_where_a_prefix_would_match_more():
-    tried = trial(hosts(("eth1", "10.0.0."), ("eth10", "10.1.0.", 1000)))
+    tried = probed(hosts(("eth1", "10.0.0."), ("eth10", "10.1.0.", 1000)))
     env = tried.network.routes(tried.chosen)[0].env
     assert (env["NCCL_SOCKET_IFNAME"], env["GLOO_SOCKET_IFNAME"]) == ("=eth1", "eth1")
 
@@ -83,7 +83,7 @@ def test_all_pairs_then_a_linear_number_that_covers_every_node_both_ways(count):
 
 
 def test_a_blocked_cluster_is_one_message():
-    blocked = trial(hosts(("eth0", "10.0.0."), count=40), lambda dial: "silent")
+    blocked = probed(hosts(("eth0", "10.0.0."), count=40), lambda dial: "silent")
     problems = list(paths.blocked(blocked))
     assert len(problems) == 40
     assert len({(problem.what, problem.fix) for problem in problems}) == 1
@@ -91,7 +91,7 @@ def test_a_blocked_cluster_is_one_message():
 
 def test_containers_that_all_have_one_address():
     nodes = [host(name, address("eth0", "172.17.0.2")) for name in "ab"]
-    problem, _ = paths.blocked(trial(nodes, lambda dial: "refused"))
+    problem, _ = paths.blocked(probed(nodes, lambda dial: "refused"))
     assert "share no network" in problem.what
 
 
