@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from ddplaunch.errors import Problem
 from ddplaunch.node.facts import probe
-from ddplaunch.node.facts.gather import Facts, gather
+from ddplaunch.node.facts.gather import Facts, gather, script_text
 from ddplaunch.preflight import checks, devices
-from ddplaunch.preflight.checks import infiniband
+from ddplaunch.preflight.checks import infiniband, own_launcher
 from ddplaunch.preflight.checks.evidence import Evidence, Inspected, Probed
 from ddplaunch.preflight.devices import Share
 from ddplaunch.preflight.network import USUAL_PORT, Dial, Host, Network, Route
@@ -66,6 +66,10 @@ def survey(
 
         return dict(item for got in each(dial_from, range(len(agents))) for item in got.items())
 
+    def read_script(agent: Agent) -> str:
+        path = prepared and own_launcher.script_path(spec.run, facts[agent])
+        return agent.call(script_text, path) if path else ""
+
     network = Network(tuple(each(start_listening, agents)), spec.network == "ssh", port)
     needed = network.ssh_dials if network.tunnelled else network.direct_dials
     probed = Probed(network, dial_all(needed(), FIRST_TIMEOUT, stop_early=True))
@@ -79,11 +83,12 @@ def survey(
                 again += network.head_dials(USUAL_PORT)
         probed = Probed(network, dial_all(again, SECOND_TIMEOUT, stop_early=False))
     clocks = each(_finish, agents)
+    scripts = each(read_script, agents)
 
     found = [facts[agent] for agent in agents]
     shares = devices.assign(spec.machines, [one["gpus"] for one in found])
     set_by_user = [host.facts["user_variables"] for host in network.hosts]
-    nodes = tuple(map(Inspected, spec.machines, found, shares, set_by_user, clocks))
+    nodes = tuple(map(Inspected, spec.machines, found, shares, set_by_user, clocks, scripts))
     evidence = Evidence(spec, nodes, probed, prepared)
     rdma = infiniband.variables(evidence, skip)
     routes = network.routes(probed.chosen)

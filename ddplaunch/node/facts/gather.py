@@ -12,7 +12,7 @@ from typing import Any, Mapping, TypedDict, cast
 from ..rpc.session import Refusal, Session
 from ..shell.environment import Environment, job_environment
 from . import entry, gpus, logind, packages, rdma, storage
-from .reading import in_background, run_program
+from .reading import in_background, read, run_program
 
 DISK_TIMEOUT = 15.0
 PYTHON_TIMEOUT = 30.0
@@ -80,6 +80,12 @@ def gather(session: Session, target: list[str], prepared: bool) -> Facts:
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         "logout": logind.describe(_user(), os.getuid()),
     }
+
+
+def script_text(session: Session, path: str) -> str:
+    """Nothing for a file that is too large to be a launch script."""
+    path = os.path.join(session.workdir, path)
+    return read(path) if os.path.isfile(path) and os.path.getsize(path) < 1 << 16 else ""
 
 
 def _environment(session: Session, prepared: bool) -> tuple[Environment, list[str] | None]:

@@ -7,7 +7,15 @@ from dataclasses import replace
 from itertools import chain
 
 from ddplaunch.errors import Problem
-from ddplaunch.preflight.checks import gpus, infiniband, paths, rendezvous, software, system
+from ddplaunch.preflight.checks import (
+    gpus,
+    infiniband,
+    own_launcher,
+    paths,
+    rendezvous,
+    software,
+    system,
+)
 from ddplaunch.preflight.checks.evidence import Evidence, Findings, Probed
 
 _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
@@ -16,6 +24,7 @@ _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "python": software.python,
     "torch": software.torch,
     "script": software.script,
+    "own-launcher": own_launcher.check,
     "versions": software.versions,
     "script-differs": software.script_differs,
     "driver": gpus.driver,

@@ -24,6 +24,7 @@ class Inspected:
     share: Share
     user_variables: dict[str, str]  # Those of ddplaunch's that `env` or `pass_env` overrides.
     clock: tuple[float, float] = (0, 0)  # The least and most that it is ahead of the launcher's.
+    script: str = ""  # The text of the shell script that `run` names. It may hold secrets.
 
     def problem(self, what: str, fix: str, warning: bool = False) -> Problem:
         return Problem(self.node.name, what, fix, warning=warning)
