@@ -1,7 +1,5 @@
 """The node's readers, on made-up trees and a made-up nvidia-smi in the documented formats."""
 
-import time
-
 import pytest
 
 from ddplaunch.node.facts import gpus, logind, rdma, storage
@@ -41,15 +39,13 @@ def test_loads(tmp_path):
     [
         ("echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18", "mismatch"),
         ("echo 0; echo 'Unable to determine the device handle for GPU1: Unknown Error'", "GPU1"),
-        ("sleep 60", "No answer"),
+        ("sleep 1000", "No answer"),
     ],
 )
 def test_a_driver_that_fails_or_hangs(tmp_path, monkeypatch, script, words):
     monkeypatch.setattr(gpus, "TIMEOUT", 1)
-    start = time.monotonic()
     with pytest.raises(Refusal, match=words):
         gpus.table(nvidia_smi(tmp_path, script), "gpu", ["index"])
-    assert time.monotonic() - start < 5
 
 
 @pytest.mark.parametrize(

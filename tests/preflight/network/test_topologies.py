@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.preflight.network.surveying import found, survey, timed_survey
-from tests.support.cluster import wait_until
+from tests.preflight.network.surveying import counted_survey, found, survey
 
 ONLY_SSH = "tcp dport != 22 drop"
 
@@ -20,7 +19,7 @@ def ends(result):
 def test_interface_names_differ_and_docker0_comes_first(cluster):
     a = cluster.host("a", docker0=True, networks={"enp6s0": cluster.lan})
     b = cluster.host("b", docker0=True)
-    result, seconds = timed_survey(cluster)
+    result = survey(cluster, timeouts=False)
     assert ends(result) == [("enp6s0", a.address), ("eth0", b.address)]
     assert result.routes[0].env == {
         "NCCL_SOCKET_IFNAME": "enp6s0",
@@ -28,7 +27,6 @@ def test_interface_names_differ_and_docker0_comes_first(cluster):
         "NCCL_SOCKET_FAMILY": "AF_INET",
         "NCCL_IB_DISABLE": "1",
     }
-    assert seconds < 1.5
 
 
 def test_equal_hostnames_wrong_names_and_no_ip_command(cluster):
@@ -43,18 +41,16 @@ def test_ssh_on_one_network_and_ranks_on_another(cluster):
     hosts = pair(cluster, networks={"eth0": cluster.lan, "ens1": cluster.network()})
     for host in hosts:
         host.firewall(f"iifname eth0 {ONLY_SSH}")
-    result, seconds = timed_survey(cluster)
+    result = survey(cluster, timeouts=False)
     assert ends(result) == [("ens1", host.addresses["ens1"]) for host in hosts]
-    assert seconds < 1.5  # Less than one time-out.
 
 
 def test_a_dead_network_that_looks_best_costs_no_timeout(cluster):
     dead = cluster.network()
     hosts = pair(cluster, networks={"ib0": dead, "eth0": cluster.lan})
     hosts[1].cut(dead)
-    result, seconds = timed_survey(cluster, nodes=[f"ubuntu@{h.addresses['eth0']}" for h in hosts])
+    result = survey(cluster, timeouts=False, nodes=[f"ubuntu@{h.addresses['eth0']}" for h in hosts])
     assert ends(result) == [("eth0", host.addresses["eth0"]) for host in hosts]
-    assert seconds < 1.5
 
 
 def test_a_network_that_leaves_one_node_out_is_passed_over(cluster):
@@ -111,14 +107,14 @@ def test_gloo_would_take_another_address_of_the_interface(cluster):
 def test_an_open_master_port_proves_nothing(cluster):
     a, _ = pair(cluster)
     a.firewall("tcp dport != { 22, 29500 } drop")
-    result, seconds = timed_survey(cluster)
+    result, round_trips = counted_survey(cluster)
     (problem,) = result.problems
     assert str(problem) == (
         f"b: Cannot reach a at {a.address} on a random port: no answer. The other direction works."
         " SSH works, and so does port 29500. Ranks connect to each other on random ports."
         " Allow all TCP between the nodes, or set `network: ssh`."
     )
-    assert seconds < 5.5
+    assert round_trips == 5  # Only one more try, with a listener on port 29500.
 
 
 def test_nodes_that_cannot_even_reach_each_others_ssh_ports(cluster):
@@ -200,11 +196,8 @@ def test_entries_for_one_machine_use_loopback_and_beside_another_do_not(cluster)
 
 def test_a_healthy_survey_takes_three_round_trips(cluster):
     pair(cluster)
-    cluster.launcher.delay(0.5)
-    result, seconds = timed_survey(cluster)
-    assert result.problems == ()
-    assert 1.5 <= seconds < 2
-    wait_until(lambda: not cluster.processes())  # Our leaving is still on its way.
+    result, round_trips = counted_survey(cluster)
+    assert (result.problems, round_trips) == ((), 3)
 
 
 @pytest.mark.slow

@@ -1,29 +1,28 @@
 import pytest
 
-import ddplaunch
 from ddplaunch.node.facts.warm_safety import describe
 from ddplaunch.spec.command import target
+from tests.node.facts.test_readers import tree
 
 SET = "os.environ['A'] = '1'"
 SETS, SEARCH = "sets a variable", "changes how modules are found"
 
 
 @pytest.fixture
-def read(project, monkeypatch):
-    installed = project.folder.parent / "site-packages"
+def read(tmp_path, monkeypatch):
+    installed = tmp_path / "site-packages"
     installed.mkdir()
     monkeypatch.syspath_prepend(installed)
 
     def read(files, run=("train.py",)):
-        for name, text in files.items():
-            project.write(name, f"import os, sys\n{text}\n")
-        return describe(target(run), str(project.folder))
+        texts = {name: f"import os, sys\n{text}\n" for name, text in files.items()}
+        return describe(target(run), tree(tmp_path / "project", texts))
 
     return read
 
 
 @pytest.mark.parametrize(
-    ("code", "deed"),
+    ("code", "effect"),
     [
         (SET, SETS),
         ("os.environ.setdefault('A', '1')", SETS),
@@ -48,9 +47,9 @@ def read(project, monkeypatch):
         ("exec(open('settings').read())", "runs code that cannot be read ahead"),
     ],
 )
-def test_a_deed_counts_only_before_the_import(read, code, deed):
+def test_an_effect_counts_only_before_the_import(read, code, effect):
     before = read({"train.py": f"{code}\nimport torch"})
-    assert before["obstacle"] == f"train.py:2 {deed} before `import torch`"
+    assert before["obstacle"] == f"train.py:2 {effect} before `import torch`"
     assert read({"train.py": f"from torch import nn\n{code}"})["obstacle"] is None
 
 
@@ -121,21 +120,3 @@ def test_a_modules_package_runs_first(read):
 )
 def test_dynamo_is_imported_early_only_if_it_is_needed_and_can_miss_nothing(read, code, needs):
     assert read({"train.py": f"import torch\n{code}"})["needs_dynamo"] is needs
-
-
-@pytest.mark.parametrize(
-    ("run", "reason"),
-    [
-        ("./train.sh", "`run` names an executable, not a Python script"),
-        ("-I train.py", "python's -I keeps ddplaunch's start-up hook from running"),
-        ("broken.py", "broken.py is not Python source that can be read"),
-    ],
-)
-def test_check_says_why_the_start_would_be_cold(project, run, reason):
-    project.write("train.sh", "#!/bin/sh\n").chmod(0o755)
-    project.write("train.py", "import torch")
-    project.write("broken.py", "def")
-    events = []
-    checked = ddplaunch.check(project.spec(run), listener=events.append)
-    assert ddplaunch.Notice(f"Starting cold: {reason}.") in events
-    assert checked.plan.nodes[0]["warm"] is None

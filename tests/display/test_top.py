@@ -1,0 +1,31 @@
+"""From a sample to a screen."""
+
+from dataclasses import replace
+
+from ddplaunch.display.style import COLOUR
+from ddplaunch.display.top import top_text
+from tests.run.test_sample import sample
+
+
+def test_a_large_cluster_fits_the_screen_with_its_trouble_on_top():
+    cluster = {f"gpu{n:03}.cluster.example.org": [100] * 8 for n in range(128)}
+    cluster["gpu077.cluster.example.org"][5] = 0
+    cluster["gpu099.cluster.example.org"] = None
+    found = sample(cluster)
+    lines = COLOUR.sub("", top_text(found, 80, 21)).splitlines()
+    assert len(lines) == 21
+    assert max(map(len, lines)) <= 80
+    assert lines[2].startswith("gpu077") and lines[2].endswith("█████!██")
+    assert lines[3].startswith("gpu099") and "unreachable" in lines[3]
+    first_rank = lines[lines.index("") + 2].split()
+    assert (first_rank[1], first_rank[-1]) == (str(77 * 8 + 5), "idle")
+    assert lines[-1].endswith("more ranks, none amiss")
+    assert top_text(found).count("running") == 1 + 127 + 127 * 8
+
+
+def test_what_a_node_says_stays_text():
+    found = sample({"a": [100]})
+    node = replace(found.nodes[0], name="[red]a\x1b[2J", problem="\x1b]0;title\x07broken")
+    text = COLOUR.sub("", top_text(replace(found, nodes=(node,))))
+    assert "\x1b" not in text
+    assert "[red]a: broken" in text
