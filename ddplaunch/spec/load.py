@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ddplaunch.errors import Problem, SpecError
-from ddplaunch.spec import document, mistakes, ranges
+from ddplaunch.spec import command, document, mistakes, ranges
 from ddplaunch.spec.document import Location
-from ddplaunch.spec.invalid import Invalid
+from ddplaunch.spec.invalid import Invalid, reported_at
 from ddplaunch.spec.keys import SpecKeys
 from ddplaunch.spec.overrides import apply
 from ddplaunch.spec.resolve import resolve
@@ -50,6 +50,8 @@ def load_spec(
 
     file = Path(os.path.abspath(path))
     spec = _validate(keys, str(file.parent), file.stem, where, problems)
+    with reported_at("--", "The command"):  # With no `run`, the arguments are all of it.
+        command.python_flags((*spec.run, *args))
     return replace(spec, run=(*spec.run, *args))
 
 

@@ -138,3 +138,9 @@ def test_the_largest_cluster_loads(load):
 def test_a_missing_file_points_to_init(tmp_path):
     with pytest.raises(SpecError, match="ddplaunch init"):
         load_spec(tmp_path / "none.yaml")
+
+
+def test_options_after_the_dashes_need_a_script(tmp_path):
+    (tmp_path / "c.yaml").write_text("nodes: a")
+    with pytest.raises(SpecError, match="'--lr' before the script"):
+        load_spec(tmp_path / "c.yaml", args=["--lr", "1"])
