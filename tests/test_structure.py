@@ -118,9 +118,7 @@ def test_only_display_prints():
 
 
 def test_a_visit_ships_only_what_it_needs():
-    assert "ddplaunch.node.supervisor.coordinator" in bundle.needs(
-        "ddplaunch.node.supervisor.start"
-    )
+    assert "ddplaunch.node.core.head" in bundle.needs("ddplaunch.node.supervisor.start")
     assert not [
         name for name in bundle.needs("ddplaunch.node.shell.commands") if "supervisor" in name
     ]

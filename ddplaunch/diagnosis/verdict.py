@@ -80,7 +80,7 @@ def diagnose(failure: outcome.Failure) -> Failure:
     lines = [line.rpartition("\r")[2] for line in end["tail"].replace("\r\n", "\n").split("\n")]
     return Failure(
         failure["attempt"],
-        outcome.describe(end),
+        outcome.describe(failure),
         end["node"],
         end["rank"],
         end["code"],

@@ -45,7 +45,7 @@ def runs_data(records: Sequence[Record]) -> list[dict[str, Any]]:
                 "state": verdict["state"] if verdict else "unknown",
                 "seconds": verdict["seconds"] if verdict else None,
                 "attempts": verdict["attempts"] if verdict else None,
-                "cause": describe(failure["culprit"]).splitlines()[0] if failure else None,
+                "cause": describe(failure).splitlines()[0] if failure else None,
                 "commit": record.manifest.get("code", {}).get("commit"),
                 "folder": str(record.path),
             }
@@ -73,7 +73,7 @@ def runs_text(rows: Sequence[dict[str, Any]]) -> str:
 
 def _node(node: NodeStatus) -> tuple[str, ...]:
     silent = duration(min(rank["silent"] for rank in node.ranks)) if node.ranks else ""
-    notes = [node.problem, node.dropped_lines and f"{node.dropped_lines} lines lost to a full disk"]
+    notes = [node.problem, node.dropped_lines and f"{node.dropped_lines} lines lost"]
     notes += [f"rank {r['rank']} is {r['state']}" for r in node.ranks if r["state"] == "stopped"]
     ranks = spans(rank["rank"] for rank in node.ranks)
     return node.name, _state(node.state), ranks, silent, "; ".join(str(n) for n in notes if n)

@@ -23,7 +23,7 @@ from ddplaunch.run.sample import GpuSample, NodeSample, Sample
 from ddplaunch.units import size
 
 if TYPE_CHECKING:
-    from ddplaunch.node.runs.status import RankStatus
+    from ddplaunch.node.state.control import RankStatus
 
 _NODES = ("node", "state", "CPU", "RAM GiB", "in/s", "out/s", "GPUs")
 _RANKS = ("node", "rank", "state", "silent", "GPU", "use", "GiB", "°C", "")

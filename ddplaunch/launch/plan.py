@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from ddplaunch.node.core.plan import Job, Lineup, NodePlan, Peer, torchrun_command, worker_command
+from ddplaunch.node.core.plan import (
+    Job,
+    NodePlan,
+    Peer,
+    first_lineup,
+    torchrun_command,
+    worker_command,
+)
 from ddplaunch.preflight.releases import torch_release
 from ddplaunch.run.identity import node_key
 from ddplaunch.spec.command import entry, python_flags
@@ -36,18 +43,12 @@ class Plan:
 
     @property
     def commands(self) -> list[Commands]:
-        members = list(range(self.job["nodes"]))
-        lineup: Lineup = {
-            "attempt": 0,
-            "members": members,
-            "port": self.job["port"],
-            "store_port": 0,
-        }
+        lineup = first_lineup(self.job)
         return [
             {
                 "name": node.name,
-                "torchrun": torchrun_command(self.job, plan, lineup)
-                if plan["index"] < len(members)
+                "torchrun": torchrun_command(self.job, plan, lineup, AUTO)
+                if plan["index"] in lineup["members"]
                 else [],
                 "worker": worker_command(plan, 0, 0) if self.spec.run else [],
                 "env": plan["env"] | node.env,

@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ddplaunch.errors import Error, Problem
 from ddplaunch.events import Notice
+from ddplaunch.node.core.entries import Entry, read_entry
 from ddplaunch.node.core.outcome import Verdict
 from ddplaunch.node.rpc.agent import HEARTBEAT
 from ddplaunch.node.rpc.protocol import Decoder, Frame
@@ -60,7 +61,8 @@ class Fetch:
         self._queue: queue.Queue[tuple[str, object]] = queue.Queue(8)
         self._closed = threading.Event()
         self._attempt = 0
-        self._final = known if (known := record.verdict) and known["from_head"] else None
+        # The head's verdict, once we have it.
+        self.final = known if (known := record.verdict) and known["from_head"] else None
         self._concluded: float | None = None
 
     def __iter__(self) -> Iterator[Batch | Problem | Notice | None]:
@@ -79,11 +81,11 @@ class Fetch:
 
     @property
     def verdict(self) -> Verdict | None:
-        return self._final or conclude(self._record.spec, self.ended, self._attempt)
+        return self.final or conclude(self._record.spec, self.ended, self._attempt)
 
     def _take(self, node: str, item: object) -> Iterator[Batch | Problem | Notice]:
         if isinstance(item, _Down):
-            if self._wait and node not in self.down and not self._final:
+            if self._wait and node not in self.down and not self.final:
                 fix = "The job goes on; reconnecting."
                 yield Problem(node, item.error.problems[0].what, fix, warning=True)
             self.down[node] = item
@@ -94,17 +96,17 @@ class Fetch:
             yield Notice(f"Reconnected to {node}.")
         if isinstance(item, Batch):
             for head, _ in item.frames:
-                self._note(head)
+                self._note(read_entry(head))
             yield item
         elif isinstance(item, dict):
             self.ended[node] = item  # type: ignore[assignment]
 
-    def _note(self, head: dict[str, Any]) -> None:
-        if "failure" in head:
-            self._attempt = head["failure"]["attempt"] + 1
-        elif "verdict" in head and head["verdict"]["from_head"] and not self._final:
-            self._final = head["verdict"]
-            self._record.save_verdict(self._final, False)  # `on_exit` may power the node off.
+    def _note(self, entry: Entry) -> None:
+        if entry["kind"] == "failure":
+            self._attempt = entry["failure"]["attempt"] + 1
+        elif entry["kind"] == "verdict" and entry["verdict"]["from_head"] and not self.final:
+            self.final = entry["verdict"]
+            self._record.save_verdict(self.final, False)  # `on_exit` may power the node off.
 
     def _done(self) -> bool:
         waiting = [node.name for node in self._record.spec.machines if node.name not in self.ended]

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
-from contextlib import closing, suppress
+import threading
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from ddplaunch.diagnosis.verdict import Verdict, diagnose, interpret
+from ddplaunch.diagnosis.verdict import Verdict, interpret
 from ddplaunch.errors import ClusterError, Error, Problem
-from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
+from ddplaunch.events import Event
 from ddplaunch.node.core import outcome
-from ddplaunch.node.rpc.protocol import Frame
+from ddplaunch.node.core.timing import ON_EXIT_TIMEOUT
 from ddplaunch.node.runs import load
 from ddplaunch.node.runs import status as node_status
 from ddplaunch.node.runs.stop import stop
+from ddplaunch.node.state.control import Word
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Cluster, attempt_each
-from ddplaunch.run.conclude import conclude
-from ddplaunch.run.follow import Batch, Fetch
+from ddplaunch.run.conclude import update_verdict
 from ddplaunch.run.record.folder import Record
-from ddplaunch.run.record.logs import SavedLogs
 from ddplaunch.run.sample import Sample, make_sample
 from ddplaunch.run.status import Status, summarise
+from ddplaunch.run.stream import Stream, output_filter
 from ddplaunch.run.watch import FIRST_WINDOW, watch
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 QUIET = 300.0
+STOP_MARGIN = 45.0  # For silent nodes, and for processes that are slow to die of SIGKILL.
 
 
 class Run:
@@ -66,22 +67,9 @@ class Run:
 
         Whatever is fetched is also saved in the record, filtered or not.
         """
-
-        def wanted(node: str, head: dict[str, Any]) -> bool:
-            source = head.get("source")
-            if source is None:
-                return True
-            by_rank = not ranks or (source.isdigit() and int(source) in ranks)
-            return source != "torchrun" and by_rank and (not nodes or node in nodes)
-
-        with SavedLogs(self.record) as saved:
-            caught_up = saved.saving and not self._agents and not self.record.complete
-            if caught_up:  # Fetch first, so that the nodes' backlogs can be shown in one order.
-                yield from self._fetch(saved, False, lambda *_: False, quiet, warn=not follow)
-            for node, frame in saved.replay(wanted, tail):
-                yield from _events(node, frame)
-            if not self.record.complete and (follow or not (caught_up and saved.saving)):
-                yield from self._fetch(saved, follow, wanted, quiet, warn=True)
+        agents, self._agents = self._agents, {}
+        stream = Stream(self._cluster, self.record, self, agents, quiet)
+        return stream.events(follow, output_filter(ranks, nodes), tail)
 
     def wait(self) -> Verdict:
         """Save the logs until the run ends."""
@@ -91,7 +79,7 @@ class Run:
 
     def status(self) -> Status:
         answers = self.ask(lambda agent, key: agent.call(node_status.status, key, self.id))
-        verdict = self._conclude(answers)
+        verdict = update_verdict(self.record, answers)
         if not verdict and all(isinstance(answer, Error) for answer in answers.values()):
             raise ClusterError(*_problems(answers))
         return summarise(self.record, answers, verdict)
@@ -129,19 +117,31 @@ class Run:
 
         Raises ClusterError for the nodes where it cannot be shown that nothing is left.
         """
-        word = "kill" if kill else "replace" if replaced else "stop"
-        answers = self.ask(lambda agent, key: agent.call(stop, key, self.id, word))
-        self._conclude(answers)
+        answers = self._tell_all("kill" if kill else "replace" if replaced else "stop", kill)
+        problems, held = _problems(answers), _waiting_for("nodes", answers)
+        if held and (replaced or not problems):
+            # Each of these holds `on_exit` back for nodes that it cannot hear. One may run it now.
+            for name in held:
+                runs_it = name == held[0] and not problems
+                answers |= self._tell_all("all-stopped" if runs_it else "kill", kill, only=name)
+        update_verdict(self.record, answers)
+        for name in _waiting_for("disk", answers):
+            what = "The job has ended, but its supervisor stays until the stalled disk answers."
+            self._cluster.listener(Problem(name, what, "Check ~/.local/state.", warning=True))
         if problems := _problems(answers):
-            timeout = self.record.spec.longest_silence
-            lease = f"Cut off from the others, it stops its ranks by itself after {timeout:g} s."
-            hint = lease if len(problems) < len(answers) else "The run may still be going."
+            timeout = outcome.seconds_text(self.record.spec.longest_silence)
+            hint = f"Cut off from the others, it stops its ranks by itself within {timeout}."
+            hint += " `on_exit` waits for that." * bool(_waiting_for("nodes", answers))
+            if len(problems) == len(answers):
+                hint = "The run may still be going."
             raise ClusterError(*(replace(p, fix=f"{hint} {p.fix}") for p in problems))
         return self._final_verdict()
 
-    def ask(self, question: Callable[[Agent, str], R]) -> dict[str, R | Error]:
+    def ask(
+        self, question: Callable[[Agent, str], R], only: str | None = None
+    ) -> dict[str, R | Error]:
         """Put a question to every node, with the key of its state there."""
-        machines = self.record.spec.machines
+        machines = [node for node in self.record.spec.machines if only in (None, node.name)]
         answers = attempt_each(
             lambda node: self._cluster.visit(
                 node, lambda a: question(a, self.record.key(node.name))
@@ -159,67 +159,29 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _fetch(
-        self,
-        saved: SavedLogs,
-        wait: bool,
-        wanted: Callable[[str, dict[str, Any]], bool],
-        quiet: float,
-        warn: bool,
-    ) -> Iterator[Event]:
-        agents, self._agents = self._agents, {}
-        fetch = Fetch(self._cluster, self.record, dict(saved.offsets), agents, wait)
-        head = self.record.spec.nodes[0].name
-        spoke: float | None = time.monotonic()
-        for item in fetch:
-            if isinstance(item, Batch):
-                frames = item.frames
-                if item.skipped:
-                    frames = [Frame({"skipped": item.skipped, "at": frames[0].head["at"]}), *frames]
-                try:
-                    saved.save(item.node, frames, item.end, item.skew)
-                except OSError as error:
-                    what = f"The logs are no longer being saved here: {error.strerror}."
-                    yield Problem("", what, "Make room, then run `ddplaunch logs`.", warning=True)
-                for frame in frames:
-                    if wanted(item.node, frame.head):
-                        yield from _events(item.node, frame)
-                spoke = time.monotonic()
-            elif item:
-                yield item
-            elif wait and spoke and head not in fetch.down and time.monotonic() - spoke > quiet:
-                spoke = None
-                with suppress(ClusterError):
-                    yield Quiet(quiet, self.stacks())
-        missing = [n.name for n in self.record.spec.machines if n.name not in fetch.ended]
-        for name in missing if warn else ():
-            why = fetch.down[name].error.problems[0].what if name in fetch.down else "It was lost."
-            yield Problem(name, f"Its last lines may be missing. {why}", warning=True)
-        for name, status in fetch.ended.items() if warn else ():
-            if lost := status["state"].get("dropped"):
-                what = f"In all, {lost} lines of output were lost because the disk was full."
-                yield Problem(name, what, warning=True)
-        over = not missing and all(status["live"] is None for status in fetch.ended.values())
-        if fetch.verdict:
-            self._conclude(fetch.ended, complete=over and saved.saving)
+    def _tell_all(
+        self, word: Word, kill: bool, only: str | None = None
+    ) -> dict[str, node_status.Status | Error]:
+        spec = self.record.spec
+        grace = 0 if kill else spec.stop_grace
+        limit = grace + STOP_MARGIN + (ON_EXIT_TIMEOUT if spec.on_exit else 0)
+
+        def tell(agent: Agent, key: str) -> node_status.Status:
+            # The node keeps to the limit by itself, unless its agent is stuck in the kernel.
+            give_up = threading.Timer(limit + STOP_MARGIN, agent.close)
+            give_up.daemon = True
+            give_up.start()
+            try:
+                return agent.call(stop, key, self.id, word, grace, limit)
+            finally:
+                give_up.cancel()
+
+        return self.ask(tell, only)
 
     def _sample(self, readings: Mapping[str, load.Reading | Error]) -> Sample:
         answers = {n: r if isinstance(r, Error) else r["status"] for n, r in readings.items()}
-        status = summarise(self.record, answers, self._conclude(answers))
+        status = summarise(self.record, answers, update_verdict(self.record, answers))
         return make_sample(status, self.record.spec.machines, readings)
-
-    def _conclude(
-        self, answers: Mapping[str, node_status.Status | Error], complete: bool = False
-    ) -> outcome.Verdict | None:
-        statuses = {name: a for name, a in answers.items() if not isinstance(a, Error)}
-        known = self.record.verdict
-        verdict = conclude(self.record.spec, statuses)
-        no_news = not verdict and all(status["live"] is None for status in statuses.values())
-        if no_news or (known and known["from_head"]):
-            verdict = known
-        if verdict or known:  # A live node disproves what was concluded without the head.
-            self.record.save_verdict(verdict, complete)
-        return verdict
 
     def _final_verdict(self) -> Verdict:
         if verdict := self.verdict:
@@ -232,19 +194,6 @@ def _problems(answers: Mapping[str, object]) -> list[Problem]:
     return [p for answer in answers.values() if isinstance(answer, Error) for p in answer.problems]
 
 
-def _events(node: str, frame: Frame) -> Iterator[Event]:
-    head = frame.head
-    if "source" in head:
-        yield Output(node, head["source"], head["stream"], frame.body, head["attempt"])
-    elif "running" in head:
-        yield Running(head["running"], head["nodes"], head["ranks"])
-    elif "failure" in head:
-        yield Restart(diagnose(head["failure"]))
-    elif "notice" in head:
-        yield Notice(head["notice"])
-    elif "dropped" in head:
-        what = f"{head['dropped']} lines of output were lost, because the disk was full."
-        yield Problem(node, what, "Free some space under ~/.local/state.", warning=True)
-    elif "skipped" in head:
-        what = f"{head['skipped'] / 1e6:.1f} MB of older output had passed the spool's limit."
-        yield Problem(node, what, "Run `ddplaunch logs` more often to keep all.", warning=True)
+def _waiting_for(what: str, answers: Mapping[str, node_status.Status | Error]) -> list[str]:
+    live = {name: a["live"] for name, a in answers.items() if not isinstance(a, Error)}
+    return [name for name, answer in live.items() if answer and answer.get("waits_for") == what]

@@ -15,7 +15,7 @@ from ddplaunch.spec.resolved import Node
 if TYPE_CHECKING:
     from ddplaunch.node.facts.gpus import Gpu
     from ddplaunch.node.runs.load import Reading
-    from ddplaunch.node.runs.status import RankStatus
+    from ddplaunch.node.state.control import RankStatus
 
 IDLE, BUSY = 10, 50  # Per cent of utilisation.
 

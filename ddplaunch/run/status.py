@@ -13,14 +13,15 @@ from ddplaunch.run.record.folder import Record
 
 if TYPE_CHECKING:
     from ddplaunch.node.runs import status as node_status
+    from ddplaunch.node.state.control import RankStatus
 
 
 @dataclass(frozen=True)
 class NodeStatus:
     name: str
-    state: str  # starting, running, idle (a spare, or done early), ended, unknown or unreachable
+    state: str  # starting, running, idle (a spare, or done), silent, ended, unknown or unreachable
     pid: int | None  # The supervisor's.
-    ranks: tuple[node_status.RankStatus, ...]
+    ranks: tuple[RankStatus, ...]
     dropped_lines: int
     problem: str | None
 
@@ -43,13 +44,17 @@ def summarise(
     answers: Mapping[str, node_status.Status | Error],
     verdict: outcome.Verdict | None,
 ) -> Status:
-    nodes = tuple(_node(name, answer) for name, answer in answers.items())
+    silences = _silences(answers)
+    nodes = tuple(_node(name, answer, silences.get(name)) for name, answer in answers.items())
     states = [answer["state"] for answer in answers.values() if not isinstance(answer, Error)]
     ranks = [rank for node in nodes for rank in node.ranks]
     if verdict:
         state: str = verdict["state"]
-    elif any(node.pid for node in nodes) or any(node.state == "idle" for node in nodes):
-        state = "running" if ranks and all(rank["pid"] for rank in ranks) else "starting"
+    elif any(node.pid or node.state == "silent" for node in nodes):
+        begun = all(rank["pid"] for rank in ranks) and (
+            ranks or any(s.get("ranks") for s in states)
+        )
+        state = "running" if begun else "starting"
     else:
         state = "lost"
     return Status(
@@ -67,15 +72,29 @@ def summarise(
     )
 
 
-def _node(name: str, answer: node_status.Status | Error) -> NodeStatus:
+def _silences(answers: Mapping[str, node_status.Status | Error]) -> dict[str, str]:
+    """For each node that another does not hear, a sentence that says so."""
+    return {
+        silent: f"Silent: {name} has not heard from it for {outcome.seconds_text(round(seconds))}."
+        for name, answer in reversed(list(answers.items()))
+        if not isinstance(answer, Error) and answer["live"] and "verdict" not in answer["state"]
+        for silent, seconds in answer["live"].get("silences", {}).items()
+    }
+
+
+def _node(name: str, answer: node_status.Status | Error, silence: str | None) -> NodeStatus:
     if isinstance(answer, Error):
-        return NodeStatus(name, "unreachable", None, (), 0, answer.problems[0].what)
+        problem = " ".join(filter(None, [silence, answer.problems[0].what]))
+        return NodeStatus(name, "unreachable", None, (), 0, problem)
     live = answer["live"]
     if live is None:
         state = "ended" if answer["state"] else "unknown"
-        return NodeStatus(name, state, None, (), answer["state"].get("dropped", 0), None)
-    ranks = tuple(live.get("ranks", ()))
+        return NodeStatus(name, state, None, (), answer["state"].get("dropped", 0), silence)
+    if not live:
+        return NodeStatus(name, "silent", None, (), 0, silence or "Its supervisor does not answer.")
+    ranks = tuple(live["ranks"])
     states = {rank["state"] for rank in ranks} - {"exited"}
     state = "starting" if "starting" in states else "running" if states else "idle"
-    problem = None if live else "The supervisor does not answer."
-    return NodeStatus(name, state, live.get("pid"), ranks, live.get("dropped", 0), problem)
+    return NodeStatus(
+        name, "silent" if silence else state, live["pid"], ranks, live["dropped"], silence
+    )

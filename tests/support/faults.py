@@ -6,7 +6,17 @@ import signal
 import time
 
 from tests.support.cluster import wait_until
-from tests.support.stage import PATIENCE, Stage, block, is_whole, numbers, pids, send, unblock
+from tests.support.stage import (
+    PATIENCE,
+    Stage,
+    block,
+    is_whole,
+    link_port,
+    numbers,
+    pids,
+    send,
+    unblock,
+)
 
 MOMENTS = ("starting", "running", "stopping")
 NODE_TIMEOUT = 6
@@ -18,7 +28,17 @@ RANK_FAULTS = {
     "SIGSEGV": ("import ctypes; ctypes.string_at(0)", "was ended by SIGSEGV"),
     "SIGTERM ignored": ("raise ValueError('no good')", "raised ValueError: no good"),
 }
-HARMLESS = ("sshd restarted", "short partition", "full disk", "junk")
+LOSES_LINES = ("full disk", "state deleted")
+HARMLESS = (
+    *LOSES_LINES,
+    "sshd restarted",
+    "short partition",
+    "node frozen",
+    "supervisor frozen",
+    "cluster frozen",
+    "junk",
+)
+STATE = "~/.local/state"
 FAULTS = (*RANK_FAULTS, "torchrun killed", "supervisor killed", "long partition", *HARMLESS)
 JUNK = """
 import os, socket, sys
@@ -42,31 +62,30 @@ def trial(cluster, fault, moment, victim=1, gloo=False, procs=1):
         cluster,
         2,
         *flags,
-        options={"sizes": {"home": "8m"}} if fault == "full disk" else None,
         procs=procs,
         node_timeout=NODE_TIMEOUT,
         stop_grace=grace,
     )
     host, rank = stage.hosts[victim], victim * procs
+    if fault == "full disk":
+        host.mount_ext4(STATE)
     if moment == "starting":
         if fault in RANK_FAULTS:
             stage.tell(rank, RANK_FAULTS[fault][0])
-        up = stage.begin("up", "--skip-check", "disk")
+        up = stage.begin("up")
         wait_until(lambda: all(pids(h, "torchrun") for h in stage.hosts), timeout=PATIENCE)
     else:
-        up = stage.up("--skip-check", "disk")
+        up = stage.up()
     if moment == "stopping":
         up.interrupt()
         up.shows("got SIGTERM", 2 * procs)
     if moment != "starting" or fault not in RANK_FAULTS:
         _inject(stage, fault, host, rank)
     if fault in HARMLESS and moment != "stopping":
-        up.shows("ready: attempt 0", 1 if fault == "full disk" else 2 * procs)
+        up.shows("ready: attempt 0", procs if fault in LOSES_LINES else 2 * procs)
         assert stage.is_working(rank)
     if fault in HARMLESS or (moment == "stopping" and fault != "SIGTERM ignored"):
-        for each in stage.hosts:
-            with contextlib.suppress(OSError):  # On a full disk too: the file is empty.
-                each.write("finish", "")
+        stage.finish()
     code = up.wait()
     wait_until(lambda: not any(pids(h, "guard") for h in stage.hosts), timeout=PATIENCE)
     _check_verdict(stage, up, code, fault, moment, victim)
@@ -91,13 +110,20 @@ def _inject(stage, fault, host, rank):
             time.sleep(NODE_TIMEOUT / 2)  # The length of the break is the fault itself.
             unblock(host, other)
     elif fault == "full disk":
-        host.run("cat /dev/zero > ballast", check=False)
-        assert host.run("echo x > more", check=False).returncode
+        host.fill(STATE)
+    elif fault == "state deleted":
+        host.run(f"mv {STATE} ~/deleted && rm -r ~/deleted")
+    elif fault == "supervisor frozen":
+        send(host, "supervisor", signal.SIGSTOP)
+    elif fault.endswith(" frozen"):
+        frozen = stage.hosts if fault == "cluster frozen" else [host]
+        for each in frozen:
+            each.freeze()
+        time.sleep(NODE_TIMEOUT * (1.5 if fault == "cluster frozen" else 0.5))
+        for each in frozen:
+            each.thaw()
     else:
-        listening = host.run("ss -Htlnp").stdout
-        ports = re.findall(r":(\d+) .*ddplaunch-super", listening)
-        assert ports, listening
-        result = cluster.python(JUNK, host.address, ports[0])
+        result = cluster.python(JUNK, host.address, str(link_port(host)))
         assert result.returncode == 0, result.stderr
 
 
@@ -131,6 +157,9 @@ def _check_lines(stage, up, fault, host):
             missing = sum(stage.said(rank) + 1 - len(numbers(shown, rank)) for rank in ranks)
             assert missing <= list(dropped.values())[index], up.err
             assert not missing or "disk was full" in up.err, up.err
+        elif fault == "state deleted" and each is host:
+            whole = all(is_whole(shown, rank, stage.said(rank)) for rank in ranks)
+            assert whole or "was deleted" in up.err, up.err
         else:
             for rank in ranks:
                 assert is_whole(shown, rank, stage.said(rank)), (rank, numbers(shown, rank)[-5:])

@@ -1,5 +1,7 @@
 """A puppet job on the test cluster, with the means to steer it and to read what it showed."""
 
+import contextlib
+import ctypes
 import itertools
 import json
 import os
@@ -12,6 +14,7 @@ from tests.support.cluster import wait_until
 PUPPET = Path(__file__).with_name("puppet.py").read_text()
 PATIENCE = 60
 RESET = "meta l4proto tcp reject with tcp reset"
+SEIZE, INTERRUPT, DETACH, ANY_THREAD = 0x4206, 0x4207, 17, 0x40000000
 _numbers = itertools.count()
 
 
@@ -113,6 +116,35 @@ def pids(host, what):
 def send(host, what, number=signal.SIGKILL):
     for pid in wait_until(lambda: pids(host, what), timeout=PATIENCE):
         os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def held(host, what):
+    """Stop it as a debugger does, so that SIGCONT does not wake it."""
+    ptrace, (pid,) = ctypes.CDLL(None).ptrace, pids(host, what)
+    threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    threads = [
+        tid for tid in threads if ptrace(SEIZE, tid, 0, 0) == 0 == ptrace(INTERRUPT, tid, 0, 0)
+    ]
+    assert pid in threads
+    for tid in threads:
+        os.waitpid(tid, ANY_THREAD)
+    try:
+        yield
+    finally:
+        for tid in reversed(threads):
+            if ptrace(DETACH, tid, 0, 0):  # It has been killed, and we must reap it first.
+                os.waitpid(tid, ANY_THREAD)
+
+
+def block_port(host, port):
+    rule = f"tcp dport {port} drop;"
+    host.nft(f"table ip block {{ chain in {{ type filter hook input priority 0; {rule} }}; }}")
+
+
+def link_port(host):
+    """Where its supervisor listens for the others."""
+    return int(re.findall(r":(\d+) .*ddplaunch-super", host.run("ss -Htlnp").stdout)[0])
 
 
 def block(host, *others, action="drop"):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import signal
-from typing import Iterable, Literal, Sequence, TypedDict
+from typing import Literal, Sequence, TypedDict
 
 from .plan import Job
 
 EARLY = 60.0  # Two equal failures, each this soon after its start, would only repeat.
-REQUESTS = ("", "stop", "replace", "kill")  # What the user may ask for. Later ones prevail.
+Request = Literal["", "stop", "replace", "kill"]  # What the user may ask for. Later ones prevail.
+REQUESTS: tuple[Request, ...] = ("", "stop", "replace", "kill")
 REPLACED = "A new run replaces it."
 EXIT_CODES = {"succeeded": 0, "failed": 1, "lost": 1, "stopped": 130}
 
@@ -35,7 +36,11 @@ class Stack(TypedDict):
     dump: str
 
 
-class Failure(TypedDict):
+class _FailureExtras(TypedDict, total=False):
+    silent: list[str]  # Other nodes that the head could not hear at the time.
+
+
+class Failure(_FailureExtras):
     attempt: int
     seconds: float
     culprit: End
@@ -57,6 +62,10 @@ class Verdict(TypedDict):
     note: str  # Why no further attempt was made.
     unconfirmed: list[str]  # Nodes that never said that their workers had ended.
     from_head: bool  # Otherwise it is only the view of a node that lost the head.
+
+
+def stronger(one: Request, other: Request) -> Request:
+    return max(one, other, key=REQUESTS.index)
 
 
 def fault(kind: Literal["node", "lost", "hang"], node: str, at: float, message: str) -> End:
@@ -137,21 +146,20 @@ def blame(
     }
 
 
-def next_members(job: Job, members: list[int], lost: Iterable[int]) -> list[int]:
-    """Spares take the places of lost nodes, so that the other nodes keep their node ranks."""
-    gone = set(lost)
-    spares = [i for i in range(job["nodes"], len(job["peers"])) if i not in {*gone, *members}]
-    spares.reverse()
-    return [spares.pop() if i in gone else i for i in members if i not in gone or spares]
+def next_members(job: Job, members: list[int], ready: list[int]) -> list[int]:
+    """Spares take the places of missing nodes, so that the other nodes keep their node ranks."""
+    spares = sorted(set(ready) - set(members), reverse=True)
+    kept = [i if i in ready else spares.pop() for i in members if i in ready or spares]
+    return [*kept, *reversed(spares)][: job["nodes"]]
 
 
-def reason_to_give_up(job: Job, failures: Sequence[Failure], members: list[int]) -> str | None:
-    """None if another attempt should follow with `members`."""
+def reason_to_give_up(job: Job, failures: Sequence[Failure], left: list[int]) -> str | None:
+    """None if another attempt should follow. `left` are the nodes that are still in the run."""
     if len(failures) > job["restarts"]:
         return f"All {len(failures)} attempts failed." if job["restarts"] else ""
-    if members[:1] != [0]:
+    if 0 not in left:
         return "A run cannot go on without its head."
-    if len(members) < job["min_nodes"]:
+    if len(left) < job["min_nodes"]:
         return "Too few nodes are left to restart. Add `spares`, or lower `min_nodes`."
     early = [_sign(failure) for failure in failures[-2:] if failure["seconds"] < EARLY]
     if len(early) == 2 and early[0] == early[1] and failures[-1]["culprit"]["kind"] != "lost":
@@ -164,7 +172,14 @@ def _sign(failure: Failure) -> object:
     return culprit["message"] or (culprit["code"], culprit["tail"].strip().rpartition("\n")[2])
 
 
-def describe(end: End) -> str:
+def describe(failure: Failure) -> str:
+    first, *rest = _describe(failure["culprit"]).split("\n")
+    if silent := failure.get("silent"):
+        first += f" (while {', '.join(silent)} {'were' if silent[1:] else 'was'} silent)"
+    return "\n".join([first, *rest])
+
+
+def _describe(end: End) -> str:
     if end["rank"] is None:
         return end["message"]
     who = f"rank {end['rank']} on {end['node']}"
@@ -181,4 +196,8 @@ def ended_by(code: int) -> str:
 
 def summarise(verdict: Verdict) -> str:
     failure = verdict["failure"]
-    return verdict["state"] + (f": {describe(failure['culprit'])}" if failure else "")
+    return verdict["state"] + (f": {describe(failure)}" if failure else "")
+
+
+def seconds_text(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{float(f'{seconds:.3g}'):g} s"

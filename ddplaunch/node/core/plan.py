@@ -64,12 +64,27 @@ class Lineup(TypedDict):
     members: list[int]  # Indices of peers, in the order of their node ranks.
     port: int
     store_port: int  # For rank 0's store, where c10d leaves hosting it to the workers.
+    failover: bool  # Whether a restart could go on without any one node but the head.
 
 
 class Placement(NamedTuple):
     node_rank: int
     ranks: range
     world_size: int
+
+
+def first_lineup(job: Job) -> Lineup:
+    return {
+        "attempt": 0,
+        "members": list(range(job["nodes"])),
+        "port": job["port"],
+        "store_port": 0,
+        "failover": can_fail_over(job, 0, len(job["peers"])),
+    }
+
+
+def can_fail_over(job: Job, attempt: int, machines: int) -> bool:
+    return attempt < job["restarts"] and machines > job["min_nodes"]
 
 
 def place(job: Job, lineup: Lineup, index: int) -> Placement:
@@ -79,7 +94,7 @@ def place(job: Job, lineup: Lineup, index: int) -> Placement:
     return Placement(node_rank, range(first, first + procs[node_rank]), sum(procs))
 
 
-def torchrun_command(job: Job, plan: NodePlan, lineup: Lineup) -> list[str]:
+def torchrun_command(job: Job, plan: NodePlan, lineup: Lineup, log_dir: str) -> list[str]:
     """Up to the program that torchrun starts. Every release takes flags with underscores."""
     head, me = job["peers"][0], job["peers"][plan["index"]]
     node_rank = lineup["members"].index(plan["index"])
@@ -92,7 +107,7 @@ def torchrun_command(job: Job, plan: NodePlan, lineup: Lineup) -> list[str]:
         module = "torch.distributed.run"
         host = f"[{head['address']}]" if ":" in head["address"] else head["address"]
         flags += [f"--rdzv_backend={job['backend']}", f"--rdzv_endpoint={host}:{lineup['port']}"]
-        flags += [f"--rdzv_id={job['run']}", "--max_restarts=0", "--log_dir=torchrun"]
+        flags += [f"--rdzv_id={job['run']}", "--max_restarts=0", f"--log_dir={log_dir}"]
         if job["backend"] == "static":
             flags.append(f"--node_rank={node_rank}")
         else:

@@ -5,18 +5,21 @@ torchrun, which sees no worker end, never signals one nor takes its store away e
 """
 
 import _socket  # Quicker to import than `socket`.
+import os
 import sys
 
 
-def main(control: str) -> None:
+def main() -> None:
+    address, token = os.environ["DDPLAUNCH_SHIM"].split()
     with open("/proc/self/environ", "rb") as variables:
-        data = variables.read()
+        text = variables.read()
     supervisor = _socket.socket(_socket.AF_UNIX)
-    supervisor.connect("\0" + control)
-    supervisor.sendall(b"shim %d\n%s" % (len(data), data))
+    supervisor.connect("\0" + address)
+    supervisor.sendall(f"{token} shim {os.environ['LOCAL_RANK']}\n".encode() + text)
+    supervisor.shutdown(_socket.SHUT_WR)
     supervisor.recv(1)
     sys.exit(1)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -1,61 +1,110 @@
-"""Runs at a worker's start-up: lets the supervisor see its stack, and learn early how it ends.
+"""Runs at a worker's start-up: lets the supervisor read its stack, and learn early how it ends.
 
-It then steps aside: PYTHONPATH and sys.path are restored, and the user's own `sitecustomize` runs.
+It leaves no thread, descriptor or signal handler in the worker. PYTHONPATH and sys.path are
+restored, and the user's own `sitecustomize` runs.
 """
 
-import _signal  # type: ignore[import-not-found]
+from __future__ import annotations
+
 import _socket
+import _thread
 import atexit
-import faulthandler
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
+    from types import FrameType, TracebackType
+    from typing import Any, Callable
 
-# Ignored by default, so it cannot kill a worker that has lost the handler. Frameworks leave it be.
-STACKS_SIGNAL = _signal.SIGURG
+_PROGRAM = ("<module>", "_run_module_as_main")  # The outermost frame of a script, or of `-m`.
 
 
-def attach(ticket: str) -> None:
-    """`ticket` is the supervisor's socket and the local rank."""
-    control, local_rank = ticket.split()
-    pid = os.getpid()
+class Hook:
+    def __init__(self, ticket: str) -> None:
+        self._address, self._token, self._local_rank = ticket.split()
+        self._thread = os.getpid(), _thread.get_ident()
+        self._usual_excepthook = sys.excepthook
 
-    def tell(word: str, text: str = "") -> int:
-        supervisor = _socket.socket(_socket.AF_UNIX)
+    def install(self, describe_interpreter: Callable[[], object]) -> None:
         try:
-            if os.getpid() == pid:  # A forked child inherits the hooks, but is not the rank.
-                supervisor.connect("\0" + control)
-                supervisor.sendall(f"{word} {local_rank}\n{text}".encode(errors="replace"))
-                return supervisor.detach() if word == "worker" else -1
+            layout = describe_interpreter()
+            memory = [os.open("/proc/self/mem", os.O_RDONLY)]
+        except Exception:  # The job can do without stacks.
+            layout, memory = None, []
+        self.tell("hello", repr(layout), *memory)
+        for descriptor in memory:
+            os.close(descriptor)
+        sys.excepthook = self.excepthook
+        atexit.register(self.tell, "finalizing")  # Registered first, so it runs last.
+
+    def tell(self, word: str, text: str = "", *descriptors: int) -> None:
+        if (os.getpid(), _thread.get_ident()) != self._thread:
+            return  # A forked child inherits the hooks, but is not the rank.
+        rights = [descriptor.to_bytes(4, sys.byteorder) for descriptor in descriptors]
+        message = f"{self._token} {word} {self._local_rank}\n{text}".encode(errors="replace")
+        try:
+            supervisor = _socket.socket(_socket.AF_UNIX)
+            try:
+                supervisor.settimeout(1)
+                supervisor.connect("\0" + self._address)
+                extras = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, data) for data in rights]
+                supervisor.sendmsg([message], extras, _socket.MSG_NOSIGNAL)
+            finally:
+                supervisor.close()
         except OSError:
             pass
-        finally:
-            supervisor.close()
-        return -1
 
     def excepthook(
-        kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None"
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
+        """Libraries also call this only to print an exception, and the program goes on."""
+        frame = outermost = sys._getframe()
+        while outermost.f_back:
+            outermost = outermost.f_back
+        ended_the_program = (
+            getattr(sys, "last_value", None) is error
+            and outermost.f_code.co_name not in _PROGRAM
+            and trace
+            and trace.tb_frame.f_code.co_name in _PROGRAM
+        )
         try:
-            if getattr(sys, "last_value", None) is error:  # Not a library that only prints with it.
-                # Importing `traceback` would make Python forget to die of an unhandled SIGINT.
-                lines = [kind.__name__]
-                if kind is not KeyboardInterrupt:
-                    import traceback
-
-                    lines = traceback.format_exception_only(kind, error)
-                tell("raised", "".join(lines[-1:] if kind is SyntaxError else lines)[:4000])
-                atexit.register(tell, "handlers")  # The last one registered runs first.
+            self._usual_excepthook(kind, error, trace)
         finally:
-            usual_hook(kind, error, trace)
+            if ended_the_program:
+                self.tell("exception", _summary(kind, error))
+                if outermost is frame:
+                    self._dying()
+                else:
+                    self._follow(outermost)
 
-    if (stacks := tell("worker")) >= 0:
-        faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
-        usual_hook, sys.excepthook = sys.excepthook, excepthook
-        atexit.register(tell, "finalizing")
+    def _follow(self, other_hook: FrameType) -> None:
+        """Another excepthook has called ours, and may yet exit with any code. See if it does."""
+        usual_trace = sys.gettrace()
+
+        def trace(frame: FrameType, event: str, detail: Any) -> Any:
+            exits = event == "exception" and issubclass(detail[0], SystemExit)
+            if not exits and event != "return":
+                return trace
+            frame.f_trace = None
+            sys.settrace(usual_trace)
+            return None if exits else self._dying()
+
+        other_hook.f_trace = trace
+        sys.settrace(lambda *_: None)
+
+    def _dying(self) -> None:
+        self.tell("dying")
+        atexit.register(self.tell, "handlers")  # Registered last, so it runs first.
+
+
+def _summary(kind: type[BaseException], error: BaseException) -> str:
+    if kind is KeyboardInterrupt:  # An import would make Python forget to die of the SIGINT.
+        return kind.__name__
+    import traceback
+
+    lines = traceback.format_exception_only(kind, error)
+    return "".join(lines[-1:] if kind is SyntaxError else lines)[:4000]
 
 
 def prepare_torchrun() -> None:
@@ -72,6 +121,7 @@ def prepare_torchrun() -> None:
     finally:
         gc.freeze()
         gc.enable()
+        os.chdir("/")  # Unlike the `torchrun` command, `-m` would import from the workdir.
     host, _, port = store.rpartition(" ")
     deadline = time.monotonic() + 10
     while host and time.monotonic() < deadline:
@@ -82,13 +132,18 @@ def prepare_torchrun() -> None:
             time.sleep(0.02)
 
 
-def step_aside() -> None:
+def _import_unlisted(name: str) -> Any:
+    __import__(name)
+    return sys.modules.pop(name)
+
+
+def start() -> None:
     here = os.path.dirname(__file__)
+    interpreter = _import_unlisted("ddplaunch_interpreter")
     if channel := os.environ.pop("DDPLAUNCH_WARM", None):
-        warm = __import__("ddplaunch_warm")
-        del sys.modules["ddplaunch_warm"]
+        fork_server = _import_unlisted("ddplaunch_fork_server")
         if channel == "stdin":
-            warm.take_command()
+            fork_server.take_command()
     sys.path[:] = [entry for entry in sys.path if entry != here]
     sys.path_importer_cache.pop(here, None)
     rest = [entry for entry in os.environ.pop("PYTHONPATH", here).split(":") if entry != here]
@@ -97,14 +152,14 @@ def step_aside() -> None:
     ticket = os.environ.pop("DDPLAUNCH_HOOK", None)
     _ours = sys.modules.pop("sitecustomize")
     if channel:
-        ticket = warm.serve(channel, prepare_torchrun)
+        ticket = fork_server.serve(channel, prepare_torchrun)
     try:
         __import__("sitecustomize")  # If there is none, `site` expects this very ImportError.
     finally:
         if ticket:
-            attach(ticket)
+            Hook(ticket).install(interpreter.describe)
         prepare_torchrun()
 
 
 if __name__ == "sitecustomize":
-    step_aside()
+    start()

@@ -2,5 +2,6 @@
 
 rank ─▶ another node's port ─▶ relay ─▶ ssh ══▶ sshd ─▶ relay ─▶ the job's listener
 
-The launcher starts it (`calls`) before the supervisor, and it ends with the guard (`lifeline`).
+The launcher starts it through `calls`, before the supervisor. It ends with the guard, which holds
+the `supervisor_channel`.
 """

@@ -55,18 +55,22 @@ def start(session: Session, key: str, run: str, role: Role) -> ports.Holding:
         )
     session.sockets[supervisor_channel.NAME], theirs = socket.socketpair()
     with theirs:
-        if os.fork() == 0:
-            _live(session, Layout(key, run), role, theirs)
+        # A launcher that leaves now must find the clean-up in place, and the child must not run it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        if (pid := os.fork()) == 0:
+            _become_relay(session, Layout(key, run), role, theirs)
+        session.cleanup.callback(_end_unless_handed_over, session, pid, key)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     holding: ports.Holding = ask(session, "hold")
     return holding
 
 
 def ask(session: Session, request: str, *args: object) -> Any:
     """Call a method of the `Relay`."""
-    line, decoder = session.sockets[supervisor_channel.NAME], Decoder()
-    line.settimeout(TIMEOUT)
-    line.sendall(encode({"do": request, "with": args}))
-    while data := line.recv(1 << 16):
+    channel, decoder = session.sockets[supervisor_channel.NAME], Decoder()
+    channel.settimeout(TIMEOUT)
+    channel.sendall(encode({"do": request, "with": args}))
+    while data := channel.recv(1 << 16):
         for answer, _ in decoder.feed(data):
             if "result" in answer:
                 return answer["result"]
@@ -74,26 +78,34 @@ def ask(session: Session, request: str, *args: object) -> Any:
     raise Refusal("The relay for `network: ssh` was killed.", "Check the node's memory, and retry.")
 
 
-def _live(session: Session, where: Layout, role: Role, line: socket.socket) -> None:
-    last_words = line.dup()
+def _end_unless_handed_over(session: Session, relay: int, key: str) -> None:
+    """Before our locks go, so that the next launch finds the ports free."""
+    if supervisor_channel.NAME in session.sockets:
+        os.kill(relay, signal.SIGKILL)
+        os.waitpid(relay, 0)
+        keys.revoke(key)
+
+
+def _become_relay(session: Session, where: Layout, role: Role, channel: socket.socket) -> None:
+    for_errors = channel.dup()
     try:
         import asyncio
 
         from .main import Relay
 
-        async def live() -> None:
-            await Relay(where, role).live(line)
+        async def main() -> None:
+            await Relay(where, role).run(channel)
 
         for inherited in session.sockets.values():
             inherited.close()
         processes.detach()
         processes.prctl(processes.PR_SET_NAME, b"ddplaunch-relay")
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)  # The supervisor needs us to say that it leaves.
-        asyncio.new_event_loop().run_until_complete(live())
+        # At a shutdown, the supervisor still needs us to tell the head.
+        processes.survive(signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+        asyncio.new_event_loop().run_until_complete(main())
     except Exception as error:
         what = f"the relay on {session.settings['name']} failed: {error}"
-        last_words.send(encode({"fault": what, "since": supervisor_channel.FOR_GOOD}))
+        for_errors.send(encode({"fault": what, "since": supervisor_channel.FOR_GOOD}))
     finally:
         try:
             keys.revoke(where.key)

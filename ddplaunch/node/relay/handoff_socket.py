@@ -8,8 +8,8 @@ import socket
 import sys
 from contextlib import suppress
 
-from ..state import control
 from ..state.layout import Layout
+from ..system import sockets
 
 # All that the run's key can do. It gives away its stdin and stdout, so no byte passes through it.
 _HAND_OVER = (
@@ -35,19 +35,18 @@ def bind(where: Layout) -> socket.socket:
     return listener
 
 
-def take(visitor: socket.socket) -> list[int]:
+def take(connection: socket.socket) -> list[int]:
     """The stdin and stdout that the command has sent. Nothing, from anyone else."""
-    if control.peer(visitor)[1] != os.getuid():
+    if sockets.caller(connection)[1] != os.getuid():
         return []
-    extras = visitor.recvmsg(1, socket.CMSG_SPACE(8), socket.MSG_CMSG_CLOEXEC)[1]
-    return [descriptor for _, _, data in extras for descriptor in memoryview(data).cast("i")]
+    return sockets.receive_descriptors(connection, 1)[1]
 
 
-def keeper(where: Layout) -> int | None:
+def relay_pid(where: Layout) -> int | None:
     """The relay's pid, if it lives."""
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as visitor:
-        visitor.settimeout(1)
-        visitor.connect("\0" + _name(where))
-        pid, user = control.peer(visitor)
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(1)
+        connection.connect("\0" + _name(where))
+        pid, user = sockets.caller(connection)
         return pid if user == os.getuid() else None
     return None

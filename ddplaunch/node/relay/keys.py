@@ -82,7 +82,7 @@ def revoke(key: str) -> None:
 
     def is_stale(machine: str, where: Layout) -> bool:
         is_here = where.key == key or machine == _machine()
-        return is_here and handoff_socket.keeper(where) in (None, os.getpid())
+        return is_here and handoff_socket.relay_pid(where) in (None, os.getpid())
 
     with suppress(OSError, KeyError, Refusal):  # The key opens nothing now, and we try again later.
         with open(_path(), "rb") as glance:

@@ -6,7 +6,6 @@ import errno
 import os
 import socket
 import struct
-from contextlib import suppress
 
 from ..system import processes
 from .ports import LOOPBACK
@@ -46,14 +45,5 @@ class JobSockets:
         name = f"socket:[{inode}]"
         if self.guard and inode and name not in self._known:
             pids = [self.guard, *(found.pid for found in processes.descendants(self.guard))]
-            self._known = {link for pid in pids for link in _open_files(pid)}
+            self._known = {link for pid in pids for link in processes.sockets(pid)}
         return name in self._known
-
-
-def _open_files(pid: int) -> list[str]:
-    links = []
-    with suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                links.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
-    return links

@@ -1,19 +1,18 @@
-"""The relay's life: hold the ports, dial the other nodes, and carry connections until the end."""
+"""The relay: holds the ports, dials the other nodes, and carries connections."""
 
 from __future__ import annotations
 
 import asyncio
-import fcntl
 import os
 import socket
 import time
-from contextlib import suppress
-from typing import Any, Coroutine, Iterable, TypedDict
+from typing import Any, Coroutine, NamedTuple, TypedDict
 
 from ..rpc.connection import BROKEN, Connection
 from ..rpc.session import Refusal
 from ..state.layout import Layout
 from ..system.condition import Condition
+from ..system.pipes import resize
 from . import handoff_socket, keys, ports, ssh
 from .listeners import JobSockets, listener
 from .ports import LOOPBACK, Holding, Mirrors
@@ -24,7 +23,7 @@ from .tunnel import CHUNK, Stream, Tunnel
 LISTENER_TIMEOUT = 1800.0
 REDIAL_PAUSE = 0.5
 HEAD_START = 0.3  # For the report of a break, over the errors that it causes in the ranks.
-_SET_PIPE_SIZE = 1031
+LINK_PATIENCE = 8.0  # A supervisor dials again, which is quicker than waiting for TCP to.
 
 
 class Role(TypedDict):
@@ -33,6 +32,13 @@ class Role(TypedDict):
     public_key: str
     rendezvous: int | None  # The port, where it is fixed.
     patience: float  # The silence after which a tunnel is given up.
+
+
+class Route(NamedTuple):
+    """Supervisors have tunnels of their own, so that a ping never waits behind the job's data."""
+
+    node: int
+    for_supervisors: bool = False
 
 
 class Relay:
@@ -47,17 +53,17 @@ class Relay:
         self._job = JobSockets()
         self._link_ports: list[int] = []
         self._destinations: list[ssh.Destination] = []
-        self._dials: dict[int, asyncio.Task[Tunnel | str]] = {}
+        self._dials: dict[Route, asyncio.Task[Tunnel | str]] = {}
         self._tunnels: set[Tunnel] = set()
 
-    async def live(self, lifeline: socket.socket) -> None:
-        """Answer the launcher's requests, then the supervisor's, until the guard lets go."""
-        self._line = Connection(*await asyncio.open_unix_connection(sock=lifeline))
-        self._spawn(self._attend())
-        obeying = self._loop.create_task(self._obey())
-        done, _ = await asyncio.wait([obeying, self._crash], return_when="FIRST_COMPLETED")
+    async def run(self, channel: socket.socket) -> None:
+        """Answer the launcher's requests, then the supervisor's, until `channel` closes."""
+        self._owner = Connection(*await asyncio.open_unix_connection(sock=channel))
+        self._spawn(self._accept_tunnels())
+        requests = self._loop.create_task(self._take_requests())
+        done, _ = await asyncio.wait([requests, self._crash], return_when="FIRST_COMPLETED")
         done.pop().result()
-        # The supervisor's last words are still on their way.
+        # The supervisor's last messages are still on their way.
         await Condition().until(lambda: not any(t.streams for t in self._tunnels), 1, tick=0.005)
 
     async def hold(self) -> Holding:
@@ -82,17 +88,19 @@ class Relay:
         self._loop.add_reader(self._mirrors.arrivals.fileno(), self._accept)
         self._destinations = destinations
         count = len(destinations)
-        others = [(self._me + step) % count for step in range(1, count)]
+        others = [Route((self._me + step) % count) for step in range(1, count)]
+        if self._me:
+            others.insert(count - self._me, Route(0, for_supervisors=True))
         for start in range(0, len(others), 4):  # sshd drops logins beyond ten at once.
             batch = others[start : start + 4]
-            for index, tunnel in zip(batch, await asyncio.gather(*map(self._tunnel, batch))):
+            for route, tunnel in zip(batch, await asyncio.gather(*map(self._tunnel, batch))):
                 if isinstance(tunnel, str):
-                    raise self._cannot_log_in(index, tunnel)
+                    raise self._cannot_log_in(route.node, tunnel)
 
     async def measure(self) -> float:
         """Bytes a second to the next node."""
         index = (self._me + 1) % len(self._destinations)
-        tunnel = await self._tunnel(index)
+        tunnel = await self._tunnel(Route(index))
         if isinstance(tunnel, str):
             raise self._cannot_log_in(index, tunnel)
         chunks = 1
@@ -111,22 +119,23 @@ class Relay:
 
     async def serve(self, guard: int, link_ports: list[int]) -> None:
         if not self._job.guard:
-            self._spawn(self._patrol())
+            self._spawn(self._watch_ports())
         self._job.guard, self._link_ports = guard, link_ports
 
-    async def _obey(self) -> None:
+    async def _take_requests(self) -> None:
         while True:
             try:
-                requests = await self._line.receive(float("inf"))
+                requests = await self._owner.receive(float("inf"))
             except BROKEN:
                 return
-            for request in requests:
-                try:
-                    self._line.send(
-                        {"result": await getattr(self, request["do"])(*request["with"])}
-                    )
-                except Refusal as refusal:
-                    self._line.send({"refusal": [refusal.what, refusal.fix]})
+            for request in requests:  # Not awaited, so that we notice at once if the caller leaves.
+                self._spawn(self._answer(request["do"], request["with"]))
+
+    async def _answer(self, method: str, arguments: list[Any]) -> None:
+        try:
+            self._owner.send({"result": await getattr(self, method)(*arguments)})
+        except Refusal as refusal:
+            self._owner.send({"refusal": [refusal.what, refusal.fix]})
 
     def _cannot_log_in(self, index: int, why: str) -> Refusal:
         return Refusal(
@@ -143,76 +152,80 @@ class Relay:
             self._crash.set_exception(error)
 
     async def _forward(self, caller: socket.socket, port: int) -> None:
-        began, index = time.monotonic(), self._mirrors.owners.get(port)
-        if index is not None:
-            tunnel = await self._tunnel(index)
+        began, node = time.monotonic(), self._mirrors.owners.get(port)
+        if node is not None:
+            await Condition().until(lambda: self._link_ports, tick=0.005)  # `serve` brings them.
+            route = Route(node, for_supervisors=port == self._link_ports[node])
+            tunnel = await self._tunnel(route)
             if isinstance(tunnel, Tunnel):
                 tunnel.open(port, caller)
                 return
-            self._report_break(index, tunnel, [(port, began)])
+            self._report_break(route, tunnel, [began])
         caller.close()
 
-    def _tunnel(self, index: int) -> asyncio.Task[Tunnel | str]:
-        """The tunnel to a node, dialled again if it has broken, or why there is none."""
-        if index not in self._dials:
-            self._dials[index] = self._loop.create_task(self._dial(index))
-        return self._dials[index]
+    def _tunnel(self, route: Route) -> asyncio.Task[Tunnel | str]:
+        """Dialled again if it has broken. In its place comes the reason why there is none."""
+        if route not in self._dials:
+            self._dials[route] = self._loop.create_task(self._dial(route))
+        return self._dials[route]
 
-    async def _dial(self, index: int) -> Tunnel | str:
-        client = ssh.Client(self._destinations[index], self._role["patience"])
+    async def _dial(self, route: Route) -> Tunnel | str:
+        patience = LINK_PATIENCE if route.for_supervisors else self._role["patience"]
+        client = ssh.Client(self._destinations[route.node], patience)
         if not await client.greeted():
-            self._loop.call_later(REDIAL_PAUSE, self._dials.pop, index)
+            self._loop.call_later(REDIAL_PAUSE, self._dials.pop, route)
             return client.close()
         tunnel = Tunnel(client.socket.fileno(), client.socket.fileno(), Stream.refuse)
 
         async def keep() -> None:
             await tunnel.broken
-            del self._dials[index]
-            cut = [(one.port, one.opened) for one in tunnel.streams.values() if not one.ended]
-            self._report_break(index, client.close(), cut)
-            await self._bury(tunnel)
+            del self._dials[route]
+            cut = [stream.opened for stream in tunnel.streams.values() if not stream.ended]
+            self._report_break(route, client.close(), cut)
+            await self._close_broken(tunnel)
 
         self._tunnels.add(tunnel)
         self._spawn(keep())
         return tunnel
 
-    async def _bury(self, tunnel: Tunnel) -> None:
+    async def _close_broken(self, tunnel: Tunnel) -> None:
         self._tunnels.remove(tunnel)
         await asyncio.sleep(HEAD_START)
         tunnel.close()
 
-    def _report_break(self, index: int, why: str, cut: Iterable[tuple[int, float]]) -> None:
-        """`cut` has each connection's port and start. Supervisors dial again, but ranks do not."""
-        if times := [opened for port, opened in cut if port not in self._link_ports]:
+    def _report_break(self, route: Route, why: str, opened: list[float]) -> None:
+        """`opened` is when each lost connection began. Supervisors dial again, but ranks do not."""
+        if opened and not route.for_supervisors:
             names = self._role["names"]
-            what = f"the SSH tunnel from {names[self._me]} to {names[index]} broke: {why}"
-            self._line.send({"fault": what, "since": max(times)})
+            what = f"the SSH tunnel from {names[self._me]} to {names[route.node]} broke: {why}"
+            self._owner.send({"fault": what, "since": max(opened)})
 
-    async def _attend(self) -> None:
+    async def _accept_tunnels(self) -> None:
         while True:
-            visitor, _ = await self._loop.sock_accept(self._handoff)
-            self._loop.add_reader(visitor.fileno(), self._welcome, visitor)
+            caller, _ = await self._loop.sock_accept(self._handoff)
+            self._loop.add_reader(caller.fileno(), self._await_handoff, caller)
 
-    def _welcome(self, visitor: socket.socket) -> None:
-        self._loop.remove_reader(visitor.fileno())
-        self._spawn(self._host(visitor))
+    def _await_handoff(self, caller: socket.socket) -> None:
+        self._loop.remove_reader(caller.fileno())
+        self._spawn(self._serve_tunnel(caller))
 
-    async def _host(self, visitor: socket.socket) -> None:
-        with visitor:
-            if not (pipes := handoff_socket.take(visitor)):
+    async def _serve_tunnel(self, caller: socket.socket) -> None:
+        with caller:
+            if not (pipes := handoff_socket.take(caller)):
                 return
             for pipe in pipes:
-                with suppress(OSError):
-                    fcntl.fcntl(pipe, _SET_PIPE_SIZE, ssh.BUFFER)
-            tunnel = Tunnel(pipes[0], pipes[1], lambda stream: self._spawn(self._admit(stream)))
-            tunnel.outlet.write(ssh.GREETING)
+                resize(pipe, ssh.BUFFER)
+            tunnel = Tunnel(
+                pipes[0], pipes[1], lambda stream: self._spawn(self._connect_to_job(stream))
+            )
+            tunnel.buffer.write(ssh.GREETING)
             self._tunnels.add(tunnel)
             await tunnel.broken
             for pipe in pipes:
                 os.close(pipe)
-        await self._bury(tunnel)
+        await self._close_broken(tunnel)
 
-    async def _admit(self, stream: Stream) -> None:
+    async def _connect_to_job(self, stream: Stream) -> None:
         await Condition().until(
             lambda: stream.ended or listener(stream.port), LISTENER_TIMEOUT, tick=0.02
         )
@@ -224,20 +237,20 @@ class Relay:
         connection.connect_ex((LOOPBACK, stream.port))
         stream.attach(connection)
 
-    async def _patrol(self) -> None:
+    async def _watch_ports(self) -> None:
         """Fail the attempt if the job can get a port that the other nodes would not send here."""
-        name, strangers = self._role["names"][self._me], set()
+        name, foreign = self._role["names"][self._me], set()
         while True:
             what = None
             for port in self._mirrors.hold():
-                if (inode := listener(port)) not in strangers and inode in self._job:
+                if (inode := listener(port)) not in foreign and inode in self._job:
                     what = f"the job on {name} took port {port}, which is not that node's to use"
                 else:
-                    strangers.add(inode)
+                    foreign.add(inode)
             if self._mirrors.next_owner() != self._me:
                 what = f"{name} has used up its share of ports, which fewer nodes would make larger"
             if what:
-                self._line.send({"fault": what, "since": time.monotonic()})
+                self._owner.send({"fault": what, "since": time.monotonic()})
             await asyncio.sleep(1)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

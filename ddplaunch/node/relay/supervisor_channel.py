@@ -24,32 +24,32 @@ def watch(session: Session, link_ports: list[int], fail: Callable[[str, float], 
     """
     import asyncio
 
-    if not (line := session.sockets.get(NAME)):
+    if not (channel := session.sockets.get(NAME)):
         return
     loop, decoder = asyncio.get_running_loop(), Decoder()
 
     def hear() -> None:
         try:
-            data = line.recv(1 << 16)
+            data = channel.recv(1 << 16)
         except ConnectionError:
             data = b""
         if not data:
-            loop.remove_reader(line)
+            loop.remove_reader(channel)
             fail(f"the relay on {session.settings['name']} has ended", FOR_GOOD)
         for message, _ in decoder.feed(data):
             if "fault" in message:
                 fail(message["fault"], message["since"])
 
-    loop.add_reader(line, hear)
+    loop.add_reader(channel, hear)
     try:
-        line.sendall(encode({"do": "serve", "with": [os.getppid(), link_ports]}))
+        channel.sendall(encode({"do": "serve", "with": [os.getppid(), link_ports]}))
     except ConnectionError:
         hear()
 
 
 def await_relay_exit(where: Layout) -> None:
-    """Once the lifeline is closed: return when the relay has gone, with its ports and its key."""
-    pid = handoff_socket.keeper(where)
+    """Once the channel is closed: return when the relay has gone, with its ports and its key."""
+    pid = handoff_socket.relay_pid(where)
     if relay := pid and processes.identify(pid):
         deadline = time.monotonic() + PATIENCE
         while processes.alive(relay) and time.monotonic() < deadline:

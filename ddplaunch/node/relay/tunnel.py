@@ -36,8 +36,8 @@ _outgoing = memoryview(bytearray(_FRAME.size + CHUNK))
 class Tunnel:
     def __init__(self, source: int, sink: int, on_open: Callable[[Stream], None]) -> None:
         self.streams: dict[int, Stream] = {}
-        self.outlet = WriteBuffer(self._take_turns)
-        self.turns: deque[Stream] = deque()  # Those that wait for the outlet to empty.
+        self.buffer = WriteBuffer(self._take_turns)
+        self.turns: deque[Stream] = deque()  # Those that wait for the buffer to empty.
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[None] = self._loop.create_future()
         self._source = source
@@ -47,7 +47,7 @@ class Tunnel:
         self._header = b""
         self._receiver = 0
         self._expected = 0
-        self.outlet.attach(sink)
+        self.buffer.attach(sink)
         os.set_blocking(source, False)
         self._loop.add_reader(source, self._read)
 
@@ -57,13 +57,13 @@ class Tunnel:
         stream.attach(caller)
 
     def send(self, kind: int, stream: int, number: int = 0) -> None:
-        self.outlet.write(_FRAME.pack(kind, stream, number))
+        self.buffer.write(_FRAME.pack(kind, stream, number))
 
     async def time_to_carry(self, chunks: int) -> float:
         """The seconds until the other end has got that much filler, and has said so."""
         filler, began = _FRAME.pack(_DATA, 0, CHUNK) + bytes(CHUNK), time.monotonic()
         for _ in range(chunks):
-            self.outlet.write(filler)
+            self.buffer.write(filler)
         self._pong.clear()
         self.send(_PING, 0)
         await self._pong.wait()
@@ -74,14 +74,14 @@ class Tunnel:
             stream.close()
 
     def _take_turns(self, _: int) -> None:
-        while self.turns and not self.outlet.backlog:
+        while self.turns and not self.buffer.backlog:
             self.turns.popleft().resume()
 
     def _read(self) -> None:
         size = _read_into(self._source, _incoming)
         if size == 0:
             self._loop.remove_reader(self._source)
-            self.outlet.detach()
+            self.buffer.detach()
             self.broken.set_result(None)
         data = _incoming[: size or 0]
         while data:
@@ -95,9 +95,9 @@ class Tunnel:
                 self._header += piece
                 if len(self._header) == _FRAME.size:
                     header, self._header = self._header, b""
-                    self._obey(*_FRAME.unpack(header))
+                    self._take_frame(*_FRAME.unpack(header))
 
-    def _obey(self, kind: int, stream: int, number: int) -> None:
+    def _take_frame(self, kind: int, stream: int, number: int) -> None:
         if kind == _DATA:
             self._receiver, self._expected = stream, number
         elif kind == _OPEN:
@@ -124,10 +124,10 @@ class Stream:
         self._tunnel = tunnel
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
-        self._outlet = WriteBuffer(self._delivered)
+        self._buffer = WriteBuffer(self._delivered)
         self._credit = WINDOW
-        self._owed = 0
-        self._spent = False  # This end sends no more.
+        self._uncredited = 0
+        self._done_sending = False  # This end sends no more.
         tunnel.streams[number] = self
 
     @property
@@ -137,11 +137,11 @@ class Stream:
     def attach(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = connection
-        self._outlet.attach(connection.fileno())
+        self._buffer.attach(connection.fileno())
         self._listen()
 
     def deliver(self, data: memoryview) -> None:
-        self._delivered(self._outlet.write(data))
+        self._delivered(self._buffer.write(data))
 
     def allow(self, more: int) -> None:
         self._credit += more
@@ -155,25 +155,25 @@ class Stream:
     def end(self, gone: bool) -> None:
         self.ended = True
         if gone:
-            self._spent = True
+            self._done_sending = True
             self._pause()
-        self._settle()
+        self._close_if_done()
 
     def refuse(self) -> None:
         self._tunnel.send(_GONE, self.number)
         self.close()
 
     def close(self) -> None:
-        self.ended = self._spent = True
+        self.ended = self._done_sending = True
         self._tunnel.streams.pop(self.number, None)
         self._pause()
-        self._outlet.detach()
+        self._buffer.detach()
         if self._socket:
             self._socket.close()
             self._socket = None
 
     def _listen(self) -> bool:
-        if not self._socket or self._spent or not self._credit:
+        if not self._socket or self._done_sending or not self._credit:
             return False
         self._loop.add_reader(self._socket.fileno(), self._read)
         return True
@@ -185,35 +185,35 @@ class Stream:
     def _read(self) -> None:
         assert self._socket
         tunnel = self._tunnel
-        if tunnel.outlet.backlog:
+        if tunnel.buffer.backlog:
             self._pause()
             tunnel.turns.append(self)
             return
         size = _read_into(self._socket.fileno(), _outgoing[_FRAME.size :][: self._credit])
         if size:
             _FRAME.pack_into(_outgoing, 0, _DATA, self.number, size)
-            tunnel.outlet.write(_outgoing[: _FRAME.size + size])
+            tunnel.buffer.write(_outgoing[: _FRAME.size + size])
             self._credit -= size
             if not self._credit:
                 self._pause()
         elif size == 0:
-            self._spent = True
+            self._done_sending = True
             self._pause()
             tunnel.send(_END, self.number)
-            self._settle()
+            self._close_if_done()
 
     def _delivered(self, size: int) -> None:
-        self._owed += size
-        if self._owed >= WINDOW // 4:
-            self._tunnel.send(_CREDIT, self.number, self._owed)
-            self._owed = 0
-        self._settle()
+        self._uncredited += size
+        if self._uncredited >= WINDOW // 4:
+            self._tunnel.send(_CREDIT, self.number, self._uncredited)
+            self._uncredited = 0
+        self._close_if_done()
 
-    def _settle(self) -> None:
-        if self._spent and self._outlet.broken:
+    def _close_if_done(self) -> None:
+        if self._done_sending and self._buffer.broken:
             self.refuse()
-        elif self.ended and self._socket and not self._outlet.backlog:
-            if self._spent:
+        elif self.ended and self._socket and not self._buffer.backlog:
+            if self._done_sending:
                 self.close()
             else:
                 with suppress(OSError):

@@ -21,7 +21,7 @@ def existing_folder(session: Session) -> str:
 
 def erase(session: Session, key: str, run: str, existed: str) -> None:
     """End the run, and remove its folder and the empty ones that were made for it."""
-    stop(session, key, run, "kill")
+    stop(session, key, run, "kill", grace=0, limit=30)
     folder = Layout(key, run).folder
     shutil.rmtree(folder, ignore_errors=True)
     while (folder := os.path.dirname(folder)).startswith(existed + os.sep):

@@ -2,52 +2,62 @@
 
 from __future__ import annotations
 
-import os
-import shutil
+import signal
 import time
-from contextlib import suppress
 
 from ..relay import supervisor_channel
 from ..rpc.session import Refusal, Session
-from ..state import control, layout
-from ..state.journal import read_state
+from ..state import control, layout, scratch
+from ..state.journal import State, read_state
 from ..state.layout import Layout
 from ..system import processes
-from .status import Status
+from ..system.processes import Identity
+from .status import Status, status
 
 POLL = 0.03
 
 
-def clean_dead_runs(session: Session, key: str) -> None:
-    """Clear up after this spec's runs whose supervisor and guard were both killed."""
-    for where in layout.runs(key):
-        unswept = os.path.exists(where.scratch) and not control.is_running(where)
-        if unswept and read_state(where.journal).get("boot") == processes.boot():
-            clean_up(where)
+def stop(
+    session: Session, key: str, run: str, word: control.Word, grace: float, limit: float
+) -> Status:
+    """End the run here within `limit` seconds, and see that none of its processes is left.
 
-
-def stop(session: Session, key: str, run: str, word: str) -> Status:
-    """End the run here, and see that no process is left. `word` is one of `REQUESTS`."""
+    Only a supervisor whose ranks have ended stays, if the status says what it `waits_for`.
+    """
     where = Layout(key, run)
-    answered = time.monotonic()
-    # A supervisor that answers has deadlines of its own. One that does not is killed.
-    while (answer := control.ask(where, word)) is not None:
+    began = answered_at = time.monotonic()
+    grace, ranks_signalled = 0 if word == "kill" else grace, False
+    while (answer := control.ask(where, word)) is not None and time.monotonic() < began + limit:
+        if "waits_for" in answer:
+            return status(session, key, run)
         if answer:
-            answered, word = time.monotonic(), "stop"  # More kills would cut `on_exit` short.
-        elif time.monotonic() - answered > 4:
+            # One more "kill" would be meant for `on_exit`.
+            answered_at, word, ranks_signalled = time.monotonic(), "stop", True
+        elif time.monotonic() - answered_at > control.PATIENCE + 1:
+            _stop_ranks(where, grace, signal.SIGCONT if ranks_signalled else signal.SIGTERM)
             break
+        elif guard := _guard(read_state(where.journal)):
+            processes.send([guard], signal.SIGCONT)  # It wakes the supervisor in turn.
         time.sleep(POLL)
     clean_up(where)
     return {"state": read_state(where.journal), "live": None}
 
 
-def clean_up(where: Layout) -> None:
-    state = read_state(where.journal)
-    guard = processes.Identity(*state["guard"]) if state.get("boot") == processes.boot() else None
-    marks = {f"{name}={value}".encode() for name, value in where.marks.items()}
+def clean_dead_runs(session: Session, key: str) -> None:
+    """Clear up after this spec's runs whose supervisor and guard were both killed."""
+    for where in layout.runs(key):
+        state = read_state(where.journal)
+        ended_in_order = "dropped" in state  # A supervisor's last word.
+        if _guard(state) and not ended_in_order and not control.is_running(where):
+            clean_up(where)
 
-    def leftovers() -> list[processes.Identity]:
-        roots = [p.identity for p in processes.everyone() if marks <= _variables(p.identity.pid)]
+
+def clean_up(where: Layout) -> None:
+    guard = _guard(read_state(where.journal))
+
+    def leftovers() -> list[Identity]:
+        everyone = (process.identity for process in processes.everyone())
+        roots = [p for p in everyone if where.marks.items() <= processes.variables(p.pid).items()]
         if guard and processes.alive(guard):
             # Last, since it holds the locks, and what it has adopted cannot be found without it.
             roots += processes.descendants(guard.pid) or [guard]
@@ -59,11 +69,20 @@ def clean_up(where: Layout) -> None:
             "It is stuck in the kernel, often in the GPU driver or NFS. Reboot the node.",
         )
     supervisor_channel.await_relay_exit(where)
-    shutil.rmtree(where.scratch, ignore_errors=True)
+    scratch.remove(where)
 
 
-def _variables(pid: int) -> set[bytes]:
-    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-        if os.fstat(file.fileno()).st_uid == os.getuid():
-            return set(file.read().split(b"\0"))
-    return set()
+def _stop_ranks(where: Layout, grace: float, number: int) -> None:
+    """In place of a supervisor that does not answer."""
+    state = read_state(where.journal)
+    ranks = [Identity(*rank) for rank in state.get("ranks", ())] if _guard(state) else []
+    processes.send(ranks, number)
+    processes.send(ranks, signal.SIGCONT)
+    deadline = time.monotonic() + grace
+    while any(map(processes.alive, ranks)) and time.monotonic() < deadline:
+        time.sleep(POLL)
+
+
+def _guard(state: State) -> Identity | None:
+    """None if the journal is from before a reboot, or from another machine with this home."""
+    return Identity(*state["guard"]) if state.get("boot") == processes.boot() else None

@@ -1,44 +1,68 @@
-"""Talking to a running supervisor on its own node: one word in, at most one frame out.
+"""Talking to a running supervisor on its own node: a word and the token in, one frame out.
 
-The words never change, so that any release can stop a run that another one started.
+The words never change, so that any release can stop a run that an earlier one started.
 """
 
 from __future__ import annotations
 
 import os
 import socket
-import struct
+import time
 from contextlib import suppress
-from typing import Any
+from typing import Literal, TypedDict, cast, get_args
 
+from ..core.outcome import Stack
 from ..rpc.protocol import Decoder
+from ..system.sockets import caller
+from .journal import State
 from .layout import Layout
 
+# "watch" gets no answer: the connection ends with the supervisor.
+Word = Literal["status", "stacks", "watch", "stop", "replace", "kill", "all-stopped"]
+WORDS = get_args(Word)
+PATIENCE = 5.0
+RESTORING = 2.0  # A supervisor writes its folder again soon after it has been deleted.
 
-def peer(connection: Any) -> tuple[int, int]:
-    """The pid and the user at the other end."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    pid, user, _ = struct.unpack("iII", credentials)
-    return pid, user
+
+class RankStatus(TypedDict):
+    rank: int
+    local_rank: int
+    pid: int | None
+    state: str  # starting, running, stopped (by SIGSTOP) or exited
+    code: int | None
+    silent: float
 
 
-def connect(layout: Layout, word: str) -> socket.socket | None:
+class Answer(TypedDict, total=False):
+    """Empty if the supervisor is there, but has not answered."""
+
+    pid: int
+    ranks: list[RankStatus]
+    dropped: int
+    silences: dict[str, float]  # The nodes that it does not hear, and for how long.
+    waits_for: Literal["nodes", "disk"]  # All that keeps it, once its ranks have ended.
+    state: State  # To "status".
+    stacks: list[Stack]  # To "stacks".
+
+
+def connect(layout: Layout, word: Word | None) -> socket.socket | None:
     """None once the run has ended on this node."""
     connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(5)
+    connection.settimeout(PATIENCE)
     with suppress(ConnectionError):
         with suppress(BlockingIOError):  # A full backlog: stuck, but there.
             connection.connect("\0" + layout.control)
-            if peer(connection)[1] != os.getuid():
+            if caller(connection)[1] != os.getuid():
                 raise ConnectionRefusedError
-            connection.sendall(word.encode() + b"\n")
+            if word:
+                connection.sendall(f"{word} {_token(layout)}\n".encode())
         return connection
     connection.close()
     return None
 
 
-def ask(layout: Layout, word: str) -> dict[str, Any] | None:
-    """The supervisor's answer: empty if it gives none in time, and None if there is none."""
+def ask(layout: Layout, word: Word) -> Answer | None:
+    """None once the run has ended on this node."""
     connection = connect(layout, word)
     if not connection:
         return None
@@ -46,12 +70,22 @@ def ask(layout: Layout, word: str) -> dict[str, Any] | None:
         decoder = Decoder()
         while data := connection.recv(1 << 16):
             for frame in decoder.feed(data):
-                return frame.head
+                return cast(Answer, frame.head)
     return {}
 
 
 def is_running(layout: Layout) -> bool:
-    connection = connect(layout, "")
+    connection = connect(layout, None)
     if connection:
         connection.close()
     return connection is not None
+
+
+def _token(layout: Layout) -> str:
+    """Empty for a run of release 0.1.0, which has a journal and no token."""
+    deadline = time.monotonic() + RESTORING
+    while not os.path.exists(layout.journal) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    with suppress(OSError), open(layout.token) as file:
+        return file.read()
+    return ""

@@ -22,6 +22,7 @@ class State(TypedDict, total=False):
     boot: str
     guard: list[int]
     attempt: int
+    ranks: list[list[int]]  # That attempt's processes here, as identities.
     failures: list[Failure]  # On the head. Frames add to this list.
     dropped: int  # Lines that could not be spooled.
     verdict: Verdict
@@ -48,9 +49,13 @@ class Journal:
         os.close(self._file)
 
 
+def add_update(state: State, update: State) -> State:
+    return {**state, **update, "failures": state.get("failures", []) + update.get("failures", [])}
+
+
 def read_state(path: str) -> State:
-    state: dict[str, Any] = {}
+    state: State = {}
     with suppress(FileNotFoundError), open(path, "rb") as file:
         for update, _ in Decoder().feed(file.read()):
-            state.update(update, failures=state.get("failures", []) + update.get("failures", []))
-    return cast(State, state)
+            state = add_update(state, cast(State, update))
+    return state

@@ -32,14 +32,9 @@ class Layout(NamedTuple):
         return os.path.join(self.folder, "fetched")
 
     @property
-    def scratch(self) -> str:
-        """The shim, the hook and torchrun's own files. Removed when the run ends."""
-        return os.path.join(self.folder, "scratch")
-
-    def hooked(self, variables: dict[str, str]) -> dict[str, str]:
-        """The variables with which Python finds our `sitecustomize` first."""
-        search = filter(None, [self.scratch, variables.get("PYTHONPATH")])
-        return {**variables, "PYTHONPATH": ":".join(search)}
+    def token(self) -> str:
+        """Holds what a caller must give on the control socket."""
+        return os.path.join(self.folder, "token")
 
     @property
     def control(self) -> str:

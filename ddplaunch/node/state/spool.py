@@ -6,12 +6,9 @@ Each segment is named for the offset at which it starts. Past the limit the olde
 from __future__ import annotations
 
 import os
-import threading
-import time
 from contextlib import suppress
-from typing import Any
 
-from ..rpc.protocol import Decoder, encode
+from ..rpc.protocol import Decoder
 
 LIMIT = 2 << 30
 SEGMENTS = 16
@@ -29,61 +26,46 @@ def end(folder: str) -> int:
 
 
 class Spool:
-    """The writing end. What the disk refuses is counted, and told when it can be."""
+    """The writing end."""
 
     def __init__(self, folder: str, limit: int = LIMIT) -> None:
-        self.dropped = 0
-        self._untold = 0
         self._folder = folder
-        self._lock = threading.RLock()
+        self._limit = limit
         self._file: int | None = None
-        self._starts = segments(folder)
-        # A successor begins a new segment, since the last one may end with a torn frame.
-        self._end = end(folder)
-        disk = os.statvfs(folder)
-        # The rest of a small disk belongs to the job's checkpoints.
-        self._segment_size = max(
-            min(limit, disk.f_bavail * disk.f_frsize // 4) // SEGMENTS, 1 << 16
-        )
+        self._start = self._end = self._segment_size = 0
 
-    def append(self, head: dict[str, Any], body: bytes = b"") -> None:
-        with self._lock:
-            now = time.time()
-            gap = encode({"dropped": self._untold, "at": now}) if self._untold else b""
-            try:
-                self._write(gap + encode({**head, "at": now}, body))
-                self._untold = 0
-            except OSError:
-                self.dropped += body.count(b"\n")
-                self._untold += body.count(b"\n")
-
-    def close(self) -> None:
-        with self._lock:
-            if self._file is not None:
-                os.close(self._file)
-                self._file = None
-
-    def _write(self, data: bytes) -> None:
-        if self._file is None or self._end - self._starts[-1] >= self._segment_size:
-            self._rotate()
+    def append(self, frames: bytes) -> None:
+        """All of it, or with an OSError none."""
+        if not frames:
+            return
+        if self._file is None or self._end - self._start >= self._segment_size:
+            self._begin_segment()
         assert self._file is not None
-        position = self._end - self._starts[-1]
-        if os.pwrite(self._file, data, position) < len(data):
+        position = self._end - self._start
+        if os.pwrite(self._file, frames, position) < len(frames):
             os.ftruncate(self._file, position)
             raise OSError("the disk is full")
-        self._end += len(data)
+        self._end += len(frames)
 
-    def _rotate(self) -> None:
-        file = os.open(self._path(self._end), os.O_WRONLY | os.O_CREAT, 0o600)
+    def close(self) -> None:
+        """A later `append` begins a new segment."""
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _begin_segment(self) -> None:
+        """A successor begins one too, since the last may end with a torn frame."""
+        if not self._segment_size:
+            disk = os.statvfs(self._folder)
+            # The rest of a small disk belongs to the job's checkpoints.
+            share = min(self._limit, disk.f_bavail * disk.f_frsize // 4)
+            self._segment_size = max(share // SEGMENTS, 1 << 16)
+        start = max(self._end, end(self._folder))
+        file = os.open(os.path.join(self._folder, str(start)), os.O_WRONLY | os.O_CREAT, 0o600)
         self.close()
-        self._file = file
-        if self._end not in self._starts:
-            self._starts.append(self._end)
-        while len(self._starts) > SEGMENTS:
-            os.unlink(self._path(self._starts.pop(0)))
-
-    def _path(self, start: int) -> str:
-        return os.path.join(self._folder, str(start))
+        self._file, self._start, self._end = file, start, start
+        for oldest in segments(self._folder)[:-SEGMENTS]:
+            os.unlink(os.path.join(self._folder, str(oldest)))
 
 
 def read(folder: str, offset: int, size: int = 1 << 19) -> tuple[int, bytes]:

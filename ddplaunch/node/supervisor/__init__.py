@@ -1,6 +1,7 @@
 """The processes that own a run on a node, with no launcher attached.
 
-start ─▶ guard ─▶ main ─┬─ attempt ─▶ torchrun ─▶ shims
-                        │      └────▶ ranks ─▶ pump ─▶ spool
-                        └─ link ─▶ the head's coordinator
+start ─▶ guard ─▶ main ─┬─ core.Machine, which decides
+                        ├─ job/ ─▶ torchrun and the ranks ─▶ output_pump ─▶ recorder
+                        ├─ links ─▶ the other nodes
+                        └─ control_server ◀─ the user's commands
 """

@@ -1,25 +1,21 @@
-"""Moves output from the job's pipes to the spool, on a thread of its own."""
+"""Moves output from the job's pipes to the recorder, on a thread of its own."""
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import select
 import socket
-import struct
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Iterator
 
-from ..state.spool import Spool
+from ..state.recorder import Recorder
+from ..system import pipes, sockets
 
 TAIL = 16 << 10
 PIPE_SIZE = 256 << 10
-F_SETPIPE_SZ = 1031
 PAUSE = 0.01  # Unbuffered workers write a line at a time. Let some gather.
-_DESCRIPTOR = struct.Struct("i")
 
 
 class Source:
@@ -33,18 +29,18 @@ class Source:
 
 
 class OutputPump:
-    """A copy of each pipe waits unread in `vault`, a pair of sockets that the guard holds too.
+    """The guard gets a copy of each pipe, so a successor can read what the ranks wrote last."""
 
-    So when a supervisor is killed, its successor still gets what the ranks wrote last.
-    """
-
-    def __init__(self, spool: Spool, vault: tuple[socket.socket, socket.socket]) -> None:
-        self._spool = spool
-        self._vault = vault
+    def __init__(
+        self, recorder: Recorder, guard: socket.socket, inherited: dict[int, bytes]
+    ) -> None:
+        self._recorder = recorder
+        self._guard = guard
         self._pipes: dict[int, tuple[Source, str]] = {}
         self._ready = select.epoll()
         self._lock = threading.Lock()
-        for reader, (name, attempt, stream) in self._empty_vault():
+        for reader, label in inherited.items():
+            name, attempt, stream = json.loads(label)
             self._watch(reader, Source(name, attempt), stream)
         self.flush()
         threading.Thread(target=self._run, daemon=True).start()
@@ -53,19 +49,12 @@ class OutputPump:
         """The writing end, which the caller closes."""
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        with suppress(OSError):
-            fcntl.fcntl(reader, F_SETPIPE_SZ, PIPE_SIZE)
-        with suppress(OSError):
+        pipes.resize(reader, PIPE_SIZE)
+        with suppress(OSError):  # The job can do without its guard.
             label = json.dumps([source.name, source.attempt, stream]).encode()
-            copy = socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(reader)
-            self._vault[0].sendmsg([label], [copy], socket.MSG_DONTWAIT)
+            sockets.send_descriptors(self._guard, label, [reader])
         self._watch(reader, source, stream)
         return writer
-
-    def begin_attempt(self) -> None:
-        self.flush()
-        for reader, _ in self._empty_vault():
-            os.close(reader)
 
     def flush(self, source: Source | None = None) -> None:
         """Take in what has been written so far, and the end of each stream that has one."""
@@ -78,12 +67,6 @@ class OutputPump:
         with self._lock:
             self._pipes[reader] = source, stream
             self._ready.register(reader, select.EPOLLIN)
-
-    def _empty_vault(self) -> Iterator[tuple[int, Any]]:
-        with suppress(BlockingIOError):
-            while True:
-                label, copies, *_ = self._vault[1].recvmsg(256, 64, socket.MSG_DONTWAIT)
-                yield _DESCRIPTOR.unpack(copies[0][2])[0], json.loads(label)
 
     def _run(self) -> None:
         while True:
@@ -99,8 +82,9 @@ class OutputPump:
             data = os.read(reader, PIPE_SIZE)
         except BlockingIOError:
             return 0
-        self._spool.append(
-            {"source": source.name, "stream": stream, "attempt": source.attempt}, data
+        self._recorder.log(
+            {"kind": "source", "source": source.name, "stream": stream, "attempt": source.attempt},
+            data,
         )
         if data:
             source.tail = (source.tail + data[-TAIL:])[-TAIL:]

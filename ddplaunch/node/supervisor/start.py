@@ -7,24 +7,27 @@ import socket
 from typing import TYPE_CHECKING, TypedDict
 
 from ..core.plan import Job, NodePlan
+from ..core.timing import Timing
 from ..relay import keys, supervisor_channel
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
 from ..state import locks
-from ..state.journal import Journal
+from ..state.journal import Journal, State
 from ..state.layout import Layout
+from ..state.recorder import make_folder
 from ..system import processes
-from ..system.sockets import listen_everywhere
+from ..system.sockets import listen_everywhere, reserve_port
 from . import guard
-from .context import Context, reserve_port
+from .context import Context, Shared
 
 if TYPE_CHECKING:  # Naming them is what brings their sources to the node.
-    from ..in_job import fork_server, shim, sitecustomize  # noqa: F401
+    from ..in_job import fork_server, interpreter, shim, sitecustomize  # noqa: F401
 
-PROGRAMS = {
-    "shim": "shim.py",
-    "sitecustomize": "sitecustomize.py",
-    "fork_server": "ddplaunch_warm.py",
+HOOK_FILES = {
+    "shim.py": "shim",
+    "sitecustomize.py": "sitecustomize",
+    "ddplaunch_fork_server.py": "fork_server",
+    "ddplaunch_interpreter.py": "interpreter",
 }
 
 
@@ -42,10 +45,14 @@ def reserve(session: Session) -> Ports:
 
 
 def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
+    """Returns once the guard has left this session, and holds its locks and sockets."""
     layout = Layout(plan["key"], job["run"])
-    variables = {**job_environment(session).variables, **plan["env"], **layout.marks}
+    token = str(int.from_bytes(os.urandom(16), "big"))
+    peers = [peer["name"] for peer in job["peers"]]
+    state: State = {"entry": job["entry"], "labels": job["labels"], "peers": peers, "attempt": 0}
     try:
-        _lay_out(session, layout, job)
+        make_folder(layout, token)
+        _write_journal(layout, state)
     except OSError as error:
         raise Refusal(
             f"Cannot write the run's files under ~/.local/state/ddplaunch: {error.strerror}.",
@@ -56,17 +63,33 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
     session.sockets["control"] = control = socket.socket(socket.AF_UNIX)
     control.bind("\0" + layout.control)
     control.listen(128)
-    vault = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    session.sockets.update(vault_in=vault[0], vault_out=vault[1])
-    context = Context(session, job, plan, layout, variables, secret.encode(), vault)
+    to_guard, from_supervisor = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    session.sockets.update(to_guard=to_guard, from_supervisor=from_supervisor)
+    sources = session.sources
+    context = Context(
+        session=session,
+        job=job,
+        plan=plan,
+        timing=Timing.of(job),
+        layout=layout,
+        variables={**job_environment(session).variables, **plan["env"], **layout.marks},
+        hook_files={f: sources[f"ddplaunch.node.in_job.{m}"] for f, m in HOOK_FILES.items()},
+        secret=secret.encode(),
+        token=token,
+        first_state=state,
+        shared=Shared.allocate(),
+        pipes_to_guard=to_guard,
+    )
     detached, tell = os.pipe()
     if os.fork() == 0:
         try:
             processes.detach()
-            _sign_in(layout)
+            identity = list(processes.identify(os.getpid()) or ())
+            state.update({"boot": processes.boot(), "guard": identity})
+            _write_journal(layout, state)
             os.close(detached)
             os.close(tell)
-            guard.run(context)
+            guard.run(context, from_supervisor)
         finally:
             os._exit(0)
     os.close(tell)
@@ -77,20 +100,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
         session.sockets.popitem()[1].close()
 
 
-def _lay_out(session: Session, layout: Layout, job: Job) -> None:
-    os.makedirs(os.path.dirname(layout.folder), exist_ok=True)
-    for folder in (layout.folder, layout.spool, layout.scratch):
-        os.mkdir(folder, 0o700)
-    for name, filename in PROGRAMS.items():
-        with open(os.path.join(layout.scratch, filename), "w") as file:
-            file.write(session.sources[f"ddplaunch.node.in_job.{name}"])
+def _write_journal(layout: Layout, state: State) -> None:
     journal = Journal(layout.journal)
-    peers = [peer["name"] for peer in job["peers"]]
-    journal.write({"entry": job["entry"], "labels": job["labels"], "peers": peers, "attempt": 0})
-    journal.close()
-
-
-def _sign_in(layout: Layout) -> None:
-    journal = Journal(layout.journal)
-    journal.write({"boot": processes.boot(), "guard": list(processes.identify(os.getpid()) or ())})
+    journal.write(state)
     journal.close()

@@ -15,19 +15,23 @@ class Condition:
             if not waiter.done():
                 waiter.set_result(None)
 
+    async def wait(self, timeout: float) -> None:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
+        try:
+            await asyncio.wait([waiter], timeout=timeout)
+        finally:
+            self._waiters.discard(waiter)
+
     async def until(
         self, condition: Callable[[], object], timeout: float = float("inf"), tick: float = 0.5
     ) -> bool:
-        """Test `condition` after each change, and every `tick` in case it depends on time."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + timeout
+        """Test `condition` after each change and every `tick`. Time spent frozen does not count."""
+        clock = asyncio.get_running_loop().time
         while not condition():
-            if (left := deadline - loop.time()) <= 0:
+            if timeout <= 0:
                 return False
-            waiter = loop.create_future()
-            self._waiters.add(waiter)
-            try:
-                await asyncio.wait([waiter], timeout=min(left, tick))
-            finally:
-                self._waiters.discard(waiter)
+            began = clock()
+            await self.wait(min(timeout, tick))
+            timeout -= min(clock() - began, tick + 0.5)
         return True

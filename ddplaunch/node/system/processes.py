@@ -26,6 +26,10 @@ class Process(NamedTuple):
     session: int
     state: str
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.state in "Tt"
+
 
 def prctl(option: int, value: int | bytes) -> None:
     import ctypes
@@ -63,6 +67,52 @@ def descendants(root: int, spare: Collection[int] = ()) -> list[Identity]:
     for identity in found:
         found.extend(children.pop(identity.pid, []))
     return found
+
+
+class Tree:
+    """A process and its descendants, for asking again and again: others are looked up only once."""
+
+    def __init__(self, root: int) -> None:
+        self._inside = {root}
+        self._seen = {str(root)}
+
+    def pids(self) -> set[int]:
+        listed = set(filter(str.isdigit, os.listdir("/proc")))
+        new = filter(None, (look_up(int(pid)) for pid in listed - self._seen))
+        for process in sorted(new, key=lambda process: process.identity[::-1]):  # Parents first.
+            if process.parent in self._inside:
+                self._inside.add(process.identity.pid)
+        self._seen, self._inside = listed, {pid for pid in self._inside if str(pid) in listed}
+        return self._inside
+
+
+def command_line(pid: int) -> list[str]:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).rstrip("\0").split("\0")
+    return []
+
+
+def variables(pid: int) -> dict[str, str]:
+    """As they were when it started. Empty for another user's process."""
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        if os.fstat(file.fileno()).st_uid == os.getuid():
+            return parse_variables(file.read())
+    return {}
+
+
+def parse_variables(text: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("=") for entry in text.split(b"\0") if entry)
+    return {name: value for name, _, value in pairs}
+
+
+def sockets(pid: int) -> set[str]:
+    """Each as "socket:[INODE]"."""
+    links = set()
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                links.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return {link for link in links if link.startswith("socket:")}
 
 
 def alive(identity: Identity) -> bool:
@@ -141,3 +191,9 @@ def detach() -> None:
         soft = min(hard, 1 << 20) if limit == resource.RLIMIT_NOFILE else hard
         with suppress(ValueError, OSError):
             resource.setrlimit(limit, (soft, hard))
+
+
+def survive(*numbers: int) -> None:
+    """Ignore these signals. With SIG_IGN, our children would ignore them too."""
+    for number in numbers:
+        signal.signal(number, lambda *_: None)

@@ -18,11 +18,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from ddplaunch.node.core.entries import Entry, read_entry
 from ddplaunch.node.rpc.protocol import Frame
 from ddplaunch.run.record.folder import Record
 
 Head = dict[str, Any]
-Wanted = Callable[[str, Head], bool]
+Wanted = Callable[[str, Entry], bool]
 
 
 class SavedLogs:
@@ -57,7 +58,7 @@ class SavedLogs:
         bodies: dict[Path, tuple[int, bytearray]] = {}
         for head, body in frames:
             heads.append({**head, "at": round(head["at"] + skew, 3)})
-            if "source" in head:
+            if read_entry(head)["kind"] == "source":
                 path = self._path(node, head)
                 if path not in bodies:
                     bodies[path] = _size(path), bytearray()
@@ -94,7 +95,7 @@ class SavedLogs:
                 position += len(line)
                 if position <= self._sizes[node]:
                     heads = json.loads(line)["frames"]
-                    yield from ((node, head) for head in heads if wanted(node, head))
+                    yield from ((node, head) for head in heads if wanted(node, read_entry(head)))
 
     def _tail(self, node: str, wanted: Wanted, count: int) -> list[Head]:
         """Walk back from the end, counting the lines that begin in each frame."""
@@ -102,7 +103,12 @@ class SavedLogs:
         lines: Counter[str] = Counter()
         for _, line in _backwards(self._record.index(node), self._sizes[node]):
             for head in reversed(json.loads(line)["frames"]):
-                if "source" not in head or lines[head["source"]] >= count or not wanted(node, head):
+                entry = read_entry(head)
+                if (
+                    entry["kind"] != "source"
+                    or lines[entry["source"]] >= count
+                    or not wanted(node, entry)
+                ):
                     continue
                 before = min(head["start"], 1)  # That byte tells whether a line begins here.
                 wider = {**head, "start": head["start"] - before, "size": head["size"] + before}

@@ -5,7 +5,6 @@ from ddplaunch.node.core import outcome
 from ddplaunch.node.core.plan import worker_variables
 from ddplaunch.node.state.layout import Layout
 from ddplaunch.node.state.retention import MAX_BYTES, MAX_RUNS, Ended, surplus
-from ddplaunch.node.supervisor.on_exit import inherits
 
 RESET = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
 
@@ -51,9 +50,10 @@ def test_a_crash_that_was_slow_to_show_beats_an_echo_and_a_signal_is_never_one()
 
 
 def test_spares_take_the_places_of_lost_nodes_until_none_is_left():
-    assert outcome.next_members(job(3, 2), [0, 1, 2], [1]) == [0, 3, 2]
-    assert outcome.next_members(job(3, 2), [0, 3, 2], [1, 2, 3]) == [0, 4]
-    assert outcome.next_members(job(3, 1), [0, 1, 2], [3]) == [0, 1, 2]
+    assert outcome.next_members(job(3, 2), [0, 1, 2], [0, 2, 3, 4]) == [0, 3, 2]
+    assert outcome.next_members(job(3, 2), [0, 3, 2], [0, 4]) == [0, 4]
+    assert outcome.next_members(job(3, 1), [0, 1, 2], [0, 1, 2]) == [0, 1, 2]
+    assert outcome.next_members(job(3), [0, 2], [0, 1, 2]) == [0, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -62,28 +62,6 @@ def test_spares_take_the_places_of_lost_nodes_until_none_is_left():
 def test_only_two_equal_early_failures_end_the_restarts(second, seconds, goes_on):
     failures = [blame(end(0, 1, message="A")), blame(end(1, 1, message=second), seconds=seconds)]
     assert (outcome.reason_to_give_up(job(), failures, [0, 1, 2]) is None) == goes_on
-
-
-@pytest.mark.parametrize(
-    ("cluster", "me", "answers", "expected"),
-    [
-        (job(3), 1, {2: True}, True),
-        (job(3), 2, {1: True}, False),
-        (job(3), 1, {2: False}, False),  # The head still leads the other.
-        (job(3), 1, {}, False),  # It may be we who are cut off.
-        (job(2), 1, {}, True),
-        (job(2, min_nodes=1), 1, {}, False),  # The head may go on alone.
-    ],
-)
-def test_on_exit_falls_to_one_survivor_and_never_while_the_job_may_go_on(
-    cluster, me, answers, expected
-):
-    assert inherits(cluster, [], me, answers) == expected
-
-
-def test_a_node_that_was_replaced_has_no_say_in_on_exit():
-    assert inherits(job(2, 1), [1], 2, {})
-    assert not inherits(job(2, 1), [], 2, {})
 
 
 def test_a_handler_that_fails_on_our_sigterm_is_not_blamed():

@@ -1,6 +1,7 @@
 """Jobs on hosts where nftables lets only SSH through a NAT gateway."""
 
 import re
+import signal
 import sys
 import time
 
@@ -251,3 +252,39 @@ def test_a_lasting_cut_that_the_head_cannot_see_fails_the_attempt(cluster):
     result = cluster.ddplaunch("logs", "-f", timeout=60)
     assert result.returncode == 1
     assert re.search(r"SSH tunnel from .* broke: Timeout", " ".join(result.stderr.split()))
+
+
+BUSY = """
+import time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(torch.ones(1 << 20))
+print("trained")
+dist.destroy_process_group()
+"""
+
+
+def throttle(hosts, rate):
+    for host in hosts:
+        host.run(f"tc qdisc add dev eth0 root tbf rate {rate} burst 32k latency 100ms", root=True)
+
+
+def test_a_job_that_fills_a_slow_tunnel_does_not_starve_the_pings(cluster):
+    throttle(rent(cluster, 2), "2mbit")
+    cluster.write("busy.py", BUSY)
+    spec(cluster, "busy.py", node_timeout="5s")
+    result = cluster.ddplaunch("up")
+    assert (result.returncode, result.stdout.count("trained")) == (0, 2), result.stderr
+
+
+def test_ctrl_c_while_the_tunnels_open_leaves_nothing(cluster):
+    hosts = rent(cluster, 2)
+    before = authorized(hosts)
+    for host in hosts:  # The run's key, alone, takes for ever to log in.
+        bashrc = host.path(".bashrc").read_text()
+        host.write(".bashrc", f'[ -z "$SSH_ORIGINAL_COMMAND" ] || cat >/dev/null\n{bashrc}')
+    spec(cluster, "-m this")
+    up = cluster.start("up")
+    wait_until(lambda: all(find(host, "ssh") for host in hosts), timeout=60)
+    up.send_signal(signal.SIGINT)
+    assert up.wait(60) == 130
+    wait_until(lambda: not cluster.processes() and authorized(hosts) == before, timeout=5)

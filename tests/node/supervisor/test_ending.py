@@ -84,7 +84,6 @@ def test_down_cleans_up_after_the_supervisor_and_its_guard_were_killed(cluster):
     stage.tell(0, "import subprocess; subprocess.Popen(['sleep', '777'], start_new_session=True)")
     stage.detach()
     assert stage.is_working(0)
-    send(host, "supervisor", signal.SIGSTOP)
     send(host, "guard")
     send(host, "supervisor")
     wait_until(lambda: [p.command for p in host.processes()] == ["sleep 777"])
@@ -93,14 +92,6 @@ def test_down_cleans_up_after_the_supervisor_and_its_guard_were_killed(cluster):
     wait_until(lambda: not host.processes())
     stage.finish()
     assert cluster.ddplaunch("up").returncode == 0  # No lock is stale.
-
-
-def test_down_ends_a_run_whose_supervisor_is_frozen(cluster):
-    stage = Stage(cluster, 1)
-    stage.detach()
-    send(stage.hosts[0], "supervisor", signal.SIGSTOP)
-    assert cluster.ddplaunch("down", "--run", stage.json("runs")[0]["id"]).returncode == 0
-    assert not pids(stage.hosts[0], "worker")
 
 
 def test_the_verdict_has_the_cause_and_the_evidence_of_the_node(cluster):
@@ -124,7 +115,6 @@ def test_a_worker_behind_a_wrapper_gets_its_grace_and_cannot_outlive_the_next_up
     stage.detach()
     assert stage.is_working(0)
     (first,) = pids(host, "worker")
-    send(host, "supervisor", signal.SIGSTOP)
     send(host, "guard")
     send(host, "supervisor")
     up = stage.begin("up")

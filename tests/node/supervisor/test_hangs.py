@@ -49,7 +49,7 @@ def test_stacks_tell_a_held_gil_a_stopped_rank_and_a_dead_one(cluster):
             for group in stage.json("stacks")
         }
 
-    expected = {0: ("running", ["match"]), 1: ("stopped", []), 2: ("exited", [])}
+    expected = {0: ("running", ["match"]), 1: ("stopped", ["<module>"]), 2: ("exited", [])}
     wait_until(lambda: states() == expected, timeout=PATIENCE)
     assert cluster.ddplaunch("down").returncode == 0
 

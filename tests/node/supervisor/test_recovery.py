@@ -83,7 +83,7 @@ def test_min_nodes_goes_on_without_a_node_that_shuts_down(cluster):
 
 
 def test_a_lost_head_ends_the_run_everywhere_and_one_survivor_says_so(cluster):
-    stage = Stage(cluster, 3, restarts=3, node_timeout="2s", on_exit=TELL)
+    stage = Stage(cluster, 3, restarts=3, node_timeout="2s", stop_grace="1s", on_exit=TELL)
     stage.detach()
     stage.hosts[0].power_off()
     wait_until(lambda: not cluster.processes(), timeout=PATIENCE)
@@ -92,14 +92,6 @@ def test_a_lost_head_ends_the_run_everywhere_and_one_survivor_says_so(cluster):
     cluster.launcher.nft(f"table ip quick {{ chain out {{ {rule} }}; }}")  # Spares a time-out.
     logs = cluster.ddplaunch("logs", "-f")
     assert (logs.returncode, "the head, gpu1, was lost" in logs.stderr) == (1, True), logs.stderr
-
-
-def test_a_frozen_supervisor_is_killed_by_its_guard_with_its_ranks(cluster):
-    stage = Stage(cluster, node_timeout="2s")
-    up = stage.up()
-    send(stage.hosts[1], "supervisor", signal.SIGSTOP)
-    assert up.wait() == 1
-    wait_until(lambda: not cluster.processes(), timeout=PATIENCE)
 
 
 @pytest.mark.timeout(300)

@@ -9,50 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddplaunch
-from ddplaunch.node.rpc.protocol import Decoder, Frame
-from ddplaunch.node.state import spool
-from ddplaunch.node.state.journal import Journal, read_state
+from ddplaunch.node.rpc.protocol import Frame
 from ddplaunch.run.record.folder import Record, new_run_id
 from ddplaunch.run.record.logs import SavedLogs
 from tests.support.properties import SEEDED
-
-linux = pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="nodes are Linux")
-
-
-def read_all(folder, offset=0):
-    first, bodies = None, []
-    while True:
-        offset, data = spool.read(folder, offset, size=1000)
-        first = offset if first is None else first
-        if not data:
-            return first, bodies
-        bodies += [frame.body for frame in Decoder().feed(data)]
-        offset += len(data)
-
-
-def test_a_spool_is_bounded_and_a_successor_goes_on_after_a_torn_frame(tmp_path):
-    writer = spool.Spool(str(tmp_path), limit=1 << 20)
-    for n in range(300):
-        writer.append({}, b"%9999d\n" % n)
-    writer.close()
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1.2 * (1 << 20)
-    last = tmp_path / str(spool.segments(str(tmp_path))[-1])
-    os.truncate(last, last.stat().st_size - 5)
-    successor = spool.Spool(str(tmp_path), limit=1 << 20)
-    successor.append({}, b"299\n")
-    successor.close()
-    skipped, bodies = read_all(str(tmp_path))
-    assert skipped > 0
-    assert [int(body) for body in bodies] == list(range(300 - len(bodies), 300))
-
-
-@linux
-def test_a_journal_adds_up_its_updates_across_writers(tmp_path):
-    for update in ({"attempt": 0, "failures": ["a"]}, {"attempt": 1, "failures": ["b"]}):
-        journal = Journal(str(tmp_path / "journal"))
-        journal.write(update)
-        journal.close()
-    assert read_state(str(tmp_path / "journal")) == {"attempt": 1, "failures": ["a", "b"]}
 
 
 def new_record(folder):

@@ -30,7 +30,8 @@ Host
     .run(shell, root=False, check=True)  -> CompletedProcess; not a login shell, so no venv
     .processes() -> [Process(pid, command)]   the user's, but for sshd; pids as seen from here
     .nft(rules), .firewall(*input_rules), .cut(network=None), .mend(network=None)
-    .restart_sshd(), .sshd_log(), .power_off()
+    .restart_sshd(), .sshd_log(), .power_off(), .freeze(), .thaw()
+    .mount_ext4(path, megabytes), .fill(path)
 
 wait_until(condition, timeout=10) returns the condition's first true value.
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -153,6 +154,33 @@ class Host(Machine):
 
     def sshd_log(self):
         return (self._folder / "sshd.log").read_text()
+
+    def mount_ext4(self, path, megabytes=16):
+        """A real disk of the user's. Unlike a full tmpfs, a full ext4 takes no new folder."""
+        image = f"/run/host/{len(list(self._folder.iterdir()))}.ext4"
+        self.run(f"mkdir -p {path}")
+        self.run(
+            f"mkfs.ext4 -q -m 0 {image} {megabytes}M && mount -o loop {image} {path}"
+            f" && rmdir {path}/lost+found && chown {UID}:{UID} {path}",
+            root=True,
+        )
+
+    def fill(self, path):
+        self.run(f"cat /dev/zero >{path}/ballast; sync -f {path}", check=False)
+        self.run(f"for n in $(seq 999); do mkdir {path}/ballast$n || exit; done", check=False)
+        assert self.run(f"mkdir {path}/more", check=False).returncode
+
+    def freeze(self):
+        """Stop every process of the user's, as a paused virtual machine is stopped."""
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number):
+        for process in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, number)
 
     def power_off(self):
         """Vanish: no peer hears a FIN or a RST."""

@@ -1,11 +1,10 @@
-"""The supervisor's side of a warm start: keeps the resident, and has it fork. See inside/warm.py.
+"""The supervisor's side of a warm start: keeps a fork server. See in_job/fork_server.py.
 
 Whatever goes wrong here costs only time: the process is then started cold.
 """
 
 from __future__ import annotations
 
-import array
 import asyncio
 import marshal
 import os
@@ -14,62 +13,55 @@ import socket
 from contextlib import suppress
 from typing import Callable
 
-from ..core.plan import Warm
-from ..state.spool import Spool
-from ..system.condition import Condition
+from ...core.entries import notice
+from ...core.plan import Warm
+from ...system import sockets
+from ...system.condition import Condition
+from ..context import Context
+from ..output_pump import Source
 from .children import Children, Command
-from .context import Context
-from .output_pump import OutputPump, Source
 
 IMPORT_TIMEOUT = 120.0  # Two tries must fit into the time that other nodes wait for this one.
 FORK_TIMEOUT = 30.0
-_HOOK_VARIABLES = ("PYTHONPATH", "DDPLAUNCH_HOOK")  # The resident has its hook already.
+_HOOK_VARIABLES = ("PYTHONPATH", "DDPLAUNCH_HOOK")  # The fork server has its hook already.
 _BROKEN = (OSError, asyncio.TimeoutError)
 
 
 class ForkClient:
-    def __init__(
-        self,
-        context: Context,
-        children: Children,
-        pump: OutputPump,
-        spool: Spool,
-        changes: Condition,
-    ) -> None:
+    def __init__(self, context: Context, children: Children, changed: Condition) -> None:
         self._context = context
         self._children = children
-        self._pump = pump
-        self._spool = spool
-        self._changes = changes
+        self._pump = children.pump
+        self._changed = changed
         self._wanted = context.plan["warm"]
         self._pid: int | None = None
         self._channel: socket.socket | None = None  # Once it is ready to fork.
         self._importing: asyncio.Task[None] | None = None
-        self._said: dict[str, Source] = {}
+        self._import_output = {"stderr": Source("torchrun", 0)}
         self._variables = dict(context.variables)
         if context.job["peers"][context.plan["index"]]["procs"] > 1:
             self._variables.setdefault("OMP_NUM_THREADS", "1")  # As torchrun will.
 
     def prepare(self) -> None:
-        """Start a resident, unless there is one or this node starts cold."""
-        if self._wanted and not self._channel and self.settled:
+        """Start a fork server, unless there is one or this node starts cold."""
+        if self._wanted and not self._channel and self.is_settled:
             self._importing = asyncio.ensure_future(self._import())
-            self._importing.add_done_callback(lambda _: self._changes.notify())
+            self._importing.add_done_callback(lambda _: self._changed.notify())
 
     @property
-    def settled(self) -> bool:
+    def is_settled(self) -> bool:
         return not self._importing or self._importing.done()
 
     def retire(self) -> None:
         self._wanted = None
         if self._importing and self._importing is not asyncio.current_task():
             self._importing.cancel()
-        self._dismiss()
+        self._kill()
 
-    def _dismiss(self) -> None:
+    def _kill(self) -> None:
         if self._pid:
             os.kill(self._pid, signal.SIGKILL)
-            self._children.resident.discard(self._pid)
+            self._children.permanent.discard(self._pid)
 
     async def fork(
         self, command: Command, on_exit: Callable[[int], None], is_due: Callable[[], bool]
@@ -80,13 +72,13 @@ class ForkClient:
         ours, theirs = socket.socketpair()
         with ours, suppress(*_BROKEN):
             with theirs:
-                descriptors = array.array("i", [theirs.fileno(), command.stdout, command.stderr])
-                self._channel.sendmsg([b"f"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
+                descriptors = [theirs.fileno(), command.stdout, command.stderr]
+                sockets.send_descriptors(self._channel, b"f", descriptors)
             answer = await asyncio.wait_for(_ask(ours, self._request(command)), FORK_TIMEOUT)
             if not answer.isdigit():
                 self._go_cold(answer)
             elif is_due():
-                self._repeat_import(command)
+                self._repeat_import_output(command)
                 ours.sendall(_frame("go"))
                 self._children.watch(int(answer), on_exit)
                 return int(answer)
@@ -97,16 +89,16 @@ class ForkClient:
     async def _import(self) -> None:
         warm = self._wanted
         assert warm
-        obstacle = await self._try(warm)
+        obstacle = await self._try_import(warm)
         if obstacle and len(warm["modules"]) > 1:  # torch alone may yet be fit to fork.
-            self._dismiss()
-            await self._changes.until(lambda: not self._pid, FORK_TIMEOUT)
+            self._kill()
+            await self._changed.until(lambda: not self._pid, FORK_TIMEOUT)
             self._wanted = warm = {**warm, "modules": warm["modules"][:1]}
-            obstacle = await self._try(warm)
+            obstacle = await self._try_import(warm)
         if obstacle:
             self._go_cold(obstacle)
 
-    async def _try(self, warm: Warm) -> str:
+    async def _try_import(self, warm: Warm) -> str:
         """Returns the obstacle, if there is one."""
         words = [os.fsencode(word) for word in self._context.plan["program"][1:]]
         ours, theirs = socket.socketpair()
@@ -118,7 +110,12 @@ class ForkClient:
             obstacle = f"importing torch took over {IMPORT_TIMEOUT:.0f} s"
         except OSError:
             self._pump.flush()
-            last = self._said["stderr"].tail.decode(errors="replace").strip().rpartition("\n")[2]
+            last = (
+                self._import_output["stderr"]
+                .tail.decode(errors="replace")
+                .strip()
+                .rpartition("\n")[2]
+            )
             obstacle = f"python ended before it had imported torch{last and f' ({last})'}"
         if obstacle:
             ours.close()
@@ -128,17 +125,20 @@ class ForkClient:
         return obstacle
 
     async def _start(self, channel: socket.socket) -> None:
-        context = self._context
-        variables = {**context.layout.hooked(self._variables), "DDPLAUNCH_WARM": "stdin"}
-        self._said = {stream: Source("torchrun", 0) for stream in ("stdout", "stderr")}
-        stdout, stderr = (self._pump.pipe(source, name) for name, source in self._said.items())
+        context, scratch = self._context, self._children.scratch
+        await asyncio.get_running_loop().run_in_executor(None, scratch.renew)
+        variables = {**scratch.hooked(self._variables), "DDPLAUNCH_WARM": "stdin"}
+        self._import_output = {stream: Source("torchrun", 0) for stream in ("stdout", "stderr")}
+        stdout, stderr = (
+            self._pump.pipe(source, name) for name, source in self._import_output.items()
+        )
         argv = [context.plan["python"], "-c", ""]
         command = Command(
             argv, variables, context.session.workdir, stdout, stderr, channel.fileno()
         )
         try:
-            self._pid = await self._children.start(command, self._exited)
-            self._children.resident.add(self._pid)
+            self._pid = self._children.start(command, self._exited)
+            self._children.permanent.add(self._pid)
         finally:
             os.close(stdout)
             os.close(stderr)
@@ -147,7 +147,7 @@ class ForkClient:
         if self._channel:
             self._channel.close()
         self._pid = self._channel = None
-        self._changes.notify()
+        self._changed.notify()
 
     def _request(self, command: Command) -> dict[str, object]:
         """Only the variables that differ, since a wrapper or an import may have set others."""
@@ -163,18 +163,19 @@ class ForkClient:
                 if before.get(name) != after.get(name)
             }
         else:
-            request["changes"] = {b"DDPLAUNCH_STORE": command.variables["DDPLAUNCH_STORE"].encode()}
+            ours = ("DDPLAUNCH_STORE", "DDPLAUNCH_SHIM")
+            request["changes"] = {name.encode(): command.variables[name].encode() for name in ours}
         return {**request, "arguments": [os.fsencode(argument) for argument in arguments]}
 
-    def _repeat_import(self, command: Command) -> None:
+    def _repeat_import_output(self, command: Command) -> None:
         """A cold process would itself have printed the warnings of the import."""
-        os.write(command.stdout, self._said["stdout"].tail)
-        os.write(command.stderr, self._said["stderr"].tail)
+        os.write(command.stdout, self._import_output["stdout"].tail)
+        os.write(command.stderr, self._import_output["stderr"].tail)
 
     def _go_cold(self, reason: str) -> None:
         if self._wanted:
-            notice = f"Starting cold on {self._context.name}: {reason}."
-            self._spool.append({"notice": self._context.session.redact(notice)})
+            text = f"Starting cold on {self._context.name}: {reason}."
+            self._children.recorder.log(notice(self._context.session.redact(text)))
             self.retire()
 
 

@@ -1,0 +1,148 @@
+"""A run's events: first what the record holds, then what the nodes have, which is saved too."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Collection, Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from ddplaunch.diagnosis.verdict import diagnose
+from ddplaunch.errors import Error, Problem
+from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
+from ddplaunch.node.core.entries import Entry, read_entry
+from ddplaunch.node.rpc.protocol import Frame
+from ddplaunch.remote.agent import Agent
+from ddplaunch.remote.cluster import Cluster
+from ddplaunch.run.conclude import update_verdict
+from ddplaunch.run.follow import Batch, Fetch
+from ddplaunch.run.record.folder import Record
+from ddplaunch.run.record.logs import SavedLogs, Wanted
+from ddplaunch.units import size
+
+if TYPE_CHECKING:
+    from ddplaunch.diagnosis.stacks import StackGroup
+
+
+class Controls(Protocol):
+    def stacks(self) -> tuple[StackGroup, ...]: ...
+
+    def stop(self) -> object: ...
+
+
+@dataclass
+class Stream:
+    cluster: Cluster
+    record: Record
+    run: Controls
+    agents: dict[str, Agent]  # Left from the launch, to spare the first fetch a login.
+    quiet: float
+
+    def events(
+        self, follow: bool, wanted: Wanted, tail: int | None
+    ) -> Generator[Event, None, None]:
+        with SavedLogs(self.record) as saved:
+            caught_up = saved.saving and not self.agents and not self.record.complete
+            if caught_up:  # Fetch first, so that the nodes' backlogs can be shown in one order.
+                yield from self._fetch(saved, False, lambda *_: False, warn=not follow)
+            for node, frame in saved.replay(wanted, tail):
+                yield from _events(node, frame)
+            if not self.record.complete and (follow or not (caught_up and saved.saving)):
+                yield from self._fetch(saved, follow, wanted, warn=True)
+
+    def _fetch(self, saved: SavedLogs, wait: bool, wanted: Wanted, warn: bool) -> Iterator[Event]:
+        agents, self.agents = self.agents, {}
+        fetch = Fetch(self.cluster, self.record, dict(saved.offsets), agents, wait)
+        head = self.record.spec.nodes[0].name
+        last_output_at = time.monotonic()
+        stopping: threading.Thread | None = None
+        for item in fetch:
+            if isinstance(item, Batch):
+                yield from _save(saved, item, wanted)
+                last_output_at = time.monotonic()
+            elif item:
+                yield item
+            elif wait and head not in fetch.down and time.monotonic() - last_output_at > self.quiet:
+                last_output_at = float("inf")
+                with suppress(Error):
+                    yield Quiet(self.quiet, self.run.stacks())
+            if wait and not stopping and fetch.final and fetch.final["unconfirmed"]:
+                stopping = threading.Thread(target=self._stop_unconfirmed, daemon=True)
+                stopping.start()
+        yield from _gaps(self.record, fetch) if warn else ()
+        if fetch.verdict:
+            ended = [status["live"] is None for status in fetch.ended.values()]
+            over = ended == [True] * len(self.record.spec.machines)
+            update_verdict(self.record, fetch.ended, complete=over and saved.saving)
+
+    def _stop_unconfirmed(self) -> None:
+        """The run has ended, and we may reach the nodes that the head could not tell so."""
+        with suppress(Error):
+            self.run.stop()
+
+
+def output_filter(ranks: Collection[int], nodes: Collection[str]) -> Wanted:
+    def wanted(node: str, entry: Entry) -> bool:
+        if entry["kind"] != "source":
+            return True
+        source = entry["source"]
+        by_rank = not ranks or (source.isdigit() and int(source) in ranks)
+        return source != "torchrun" and by_rank and (not nodes or node in nodes)
+
+    return wanted
+
+
+def _save(saved: SavedLogs, batch: Batch, wanted: Wanted) -> Iterator[Event]:
+    frames = batch.frames
+    if batch.skipped:
+        gap = {"kind": "skipped", "skipped": batch.skipped, "at": frames[0].head["at"]}
+        frames = [Frame(gap), *frames]
+    try:
+        saved.save(batch.node, frames, batch.end, batch.skew)
+    except OSError as error:
+        what = f"The logs are no longer being saved here: {error.strerror}."
+        yield Problem("", what, "Make room, then run `ddplaunch logs`.", warning=True)
+    for frame in frames:
+        if wanted(batch.node, read_entry(frame.head)):
+            yield from _events(batch.node, frame)
+
+
+def _gaps(record: Record, fetch: Fetch) -> Iterator[Problem]:
+    for name in (node.name for node in record.spec.machines):
+        if name not in fetch.ended:
+            why = fetch.down[name].error.problems[0].what if name in fetch.down else "It was lost."
+            yield Problem(name, f"Its last lines may be missing. {why}", warning=True)
+        elif lost := fetch.ended[name]["state"].get("dropped"):
+            yield Problem(name, f"In all, {_lines_lost(lost)}", warning=True)
+
+
+def _lines_lost(count: int) -> str:
+    return (
+        f"{count} lines of output were lost, because the disk was full or stalled, "
+        "or the supervisor was frozen."
+    )
+
+
+def _events(node: str, frame: Frame) -> Iterator[Event]:
+    entry = read_entry(frame.head)
+    match entry["kind"]:
+        case "source":
+            yield Output(node, entry["source"], entry["stream"], frame.body, entry["attempt"])
+        case "running":
+            yield Running(entry["running"], entry["nodes"], entry["ranks"])
+        case "failure":
+            yield Restart(diagnose(entry["failure"]))
+        case "notice":
+            yield Notice(entry["notice"])
+        case "warning":
+            yield Problem(entry["node"], entry["what"], entry["fix"], warning=True)
+        case "dropped":
+            fix = "The job went on. Check the disk under ~/.local/state."
+            yield Problem(node, _lines_lost(entry["dropped"]), fix, warning=True)
+        case "skipped":
+            what = (
+                f"{size(entry['skipped'])} of older output was deleted, or past the node's limit."
+            )
+            yield Problem(node, what, "Run `ddplaunch logs` more often to keep all.", warning=True)

@@ -1,0 +1,222 @@
+"""A run's real state machines, with simulated clocks, links, guards and ranks.
+
+`History(seed).play()` raises AssertionError as soon as a promise is broken.
+"""
+
+import heapq
+import itertools
+import random
+
+from ddplaunch.node.core import events, outcome
+from ddplaunch.node.core.machine import Machine
+from ddplaunch.node.core.messages import no_progress
+from ddplaunch.node.core.timing import Timing
+
+TIMING = Timing(tick=1, beat=1, overdue=2.5, failover_lease=6, lease=9, grace=1)
+LONGEST = 200
+FAULTS = (
+    "rank",
+    "cut",
+    "split",
+    "one way",
+    "slow",
+    "freeze",
+    "stall",
+    "crash",
+    "power",
+    "shutdown",
+)
+
+
+class Node:
+    """A machine with its guard and its ranks, which are one process here."""
+
+    def __init__(self, history, index):
+        self.history, self.index = history, index
+        self.name = history.job["peers"][index]["name"]
+        self.machine = self.new_machine()
+        self.progress = None
+        self.attempt = -1
+        self.signalled = False
+        self.verdict = None
+        self.up = True
+        self.frozen_until = 0  # All of it, the guard and the ranks too.
+        self.stalled_until = 0  # The supervisor alone.
+
+    def new_machine(self):
+        history = self.history
+        return Machine(history.job, self.index, TIMING, history.now, itertools.count(1))
+
+    @property
+    def is_working(self):
+        """Whether its ranks are running now. The guard pauses them once the lease is over."""
+        now = self.history.now
+        has_ranks = self.up and self.progress and self.progress["busy"]
+        return bool(has_ranks and now >= self.frozen_until and now <= self.machine.lease_end)
+
+    def handle(self, event):
+        history = self.history
+        if not self.up:
+            return
+        if (resumes := max(self.frozen_until, self.stalled_until)) > history.now:
+            history.at(resumes, self.handle, event)
+            return
+        event = event or events.Observed(self.progress, history.now)
+        for action in self.machine.handle(event, history.now):
+            self.act(action)
+
+    def tick(self):
+        if self.up:
+            if (resumes := max(self.frozen_until, self.stalled_until)) <= self.history.now:
+                self.handle(None)
+            self.history.at(max(resumes, self.history.now + TIMING.tick), self.tick)
+
+    def act(self, action):
+        history, kind = self.history, type(action)
+        if kind is events.Send:
+            history.send(self.index, *action)
+        elif kind is events.Begin:
+            self.begin(*action)
+        elif kind is events.EndRanks and action.how != "finish":
+            self.signalled = True
+            wait = 0 if action.how == "kill" else history.random.choice([0.01, TIMING.grace])
+            history.at(history.now + wait, self.end_ranks, self.attempt, -15)
+        elif kind is events.Conclude:
+            assert not (self.progress and self.progress["busy"]), "a verdict with ranks left"
+            self.verdict = action.verdict
+        elif kind is events.RunOnExit:
+            history.on_exits.append(self.index)
+            history.at(history.now + 0.1, self.handle, events.OnExitEnded())
+        elif kind is events.Exit:
+            self.up = False
+
+    def begin(self, lineup, takes_part):
+        history = self.history
+        assert lineup["attempt"] > self.attempt, "an attempt was begun twice"
+        assert not (self.progress and self.progress["busy"])
+        self.attempt, self.progress, self.signalled = lineup["attempt"], None, False
+        if takes_part:
+            history.lineups[self.attempt] = lineup
+            self.progress = {**no_progress(self.attempt, busy=True), "started": True}
+            length = history.length * history.random.choice([0.1, 1, 1, 1])
+            history.at(history.now + length, self.end_ranks, self.attempt, 0)
+            history.at(history.now + 0.01, self.handle, None)
+
+    def end_ranks(self, attempt, code):
+        history = self.history
+        if not (self.up and attempt == self.attempt and self.progress and self.progress["busy"]):
+            return
+        if code >= 0 and not self.is_working:
+            history.at(history.now + 1, self.end_ranks, attempt, code)
+            return
+        end = outcome.fault("node", self.name, history.now, "")
+        end.update(kind="rank", rank=self.index, code=code, signals=[15] * self.signalled)
+        finished = code == 0 and not self.signalled
+        self.progress = {**self.progress, "busy": False, "finished": finished, "ends": [end]}
+        if finished:
+            history.finished.add((attempt, self.index))
+        self.handle(None)
+
+    def crash(self):
+        if self.up and self.frozen_until <= self.history.now:
+            self.progress, self.stalled_until = None, 0
+            self.up = not self.verdict
+            self.machine = self.new_machine()
+            self.machine.recover(self.attempt, "was killed")
+
+
+class History:
+    def __init__(self, seed, faults=FAULTS, longest_fault=18):
+        chance = self.random = random.Random(seed)
+        nodes, spares = chance.choice([1, 2, 2, 2, 3, 3]), chance.choice([0, 0, 1])
+        self.job = {
+            "peers": [{"name": f"gpu{n}", "procs": 1} for n in range(nodes + spares)],
+            "nodes": nodes,
+            "min_nodes": chance.choice([nodes, chance.randint(1, nodes)]),
+            "restarts": chance.choice([0, 1, 3]),
+            "port": 1,
+            "fixed_port": False,
+            "node_timeout": TIMING.lease,
+            "failover_timeout": TIMING.failover_lease,
+            "hang_timeout": None,
+            "on_exit": chance.choice(["true", "true", None]),
+            "echoes": [],
+        }
+        self.now = 0.0
+        self.length = chance.choice([3, 6, 25])  # Of the job.
+        self.lineups, self.finished, self.on_exits = {}, set(), []
+        self.injected = []
+        self._queue, self._numbers = [], itertools.count()
+        self._held = {}  # By sender and receiver: until when, and whether messages are lost.
+        self.nodes = [Node(self, index) for index in range(nodes + spares)]
+        for node in self.nodes:
+            self.at(chance.random(), node.tick)
+        for _ in range(chance.choice([1, 1, 2, 3]) if faults else 0):
+            fault, node = chance.choice(faults), chance.choice(self.nodes)
+            self.at(
+                chance.uniform(0, 6), self.inject, fault, node, chance.uniform(0, longest_fault)
+            )
+
+    def at(self, time, function, *args):
+        heapq.heappush(self._queue, (time, next(self._numbers), function, args))
+
+    def send(self, sender, receiver, message):
+        until, lost = self._held.get((sender, receiver), (0, False))
+        if until <= self.now or not lost:
+            arrival = max(until, self.now) + self.random.random() / 20
+            self.at(arrival, self.nodes[receiver].handle, events.Received(sender, message))
+
+    def inject(self, fault, node, seconds):
+        self.injected.append((round(self.now, 2), fault, node.index, round(seconds, 2)))
+        until, everyone = self.now + seconds, range(len(self.nodes))
+        if fault == "rank":
+            node.end_ranks(node.attempt, self.random.choice([1, 2, 3]))
+        elif fault in ("cut", "split", "one way", "slow"):
+            side = {node.index, self.random.choice(everyone) if fault == "split" else node.index}
+            for one, other in itertools.product(side, set(everyone) - side):
+                ways = [(one, other), (other, one)]
+                for way in [self.random.choice(ways)] if fault == "one way" else ways:
+                    self._held[way] = until, fault != "slow"
+        elif fault == "freeze":
+            node.frozen_until = max(node.frozen_until, until)
+        elif fault == "stall":
+            node.stalled_until = max(node.stalled_until, until)
+        elif fault == "crash":
+            node.crash()
+        elif fault == "power":
+            node.up = False
+        elif fault == "shutdown":
+            node.handle(events.ShuttingDown())
+        else:
+            node.handle(events.Requested(fault))
+
+    def play(self):
+        while any(node.up for node in self.nodes):
+            time, _, function, args = heapq.heappop(self._queue)
+            self.now = max(time, self.now + 1e-9)
+            assert self.now < LONGEST, "the run does not end"
+            function(*args)
+            if self.on_exits or len(self.lineups) > 1:
+                working = {node.attempt for node in self.nodes if node.is_working}
+                assert len(working) <= 1, "two attempts overlap"
+                assert not (working and self.on_exits), "ranks run after on_exit has begun"
+        return self._check_verdict()
+
+    def _check_verdict(self):
+        verdicts = [node.verdict for node in self.nodes if node.verdict]
+        final = [verdict for verdict in verdicts if verdict["from_head"]]
+        assert all(verdict == final[0] for verdict in final), "two verdicts"
+        faults = {(fault, index) for _, fault, index, _ in self.injected}
+        for node in self.nodes:
+            assert node.verdict or ("power", node.index) in faults, f"{node.name} has no verdict"
+        if not final:
+            assert ("power", 0) in faults
+            return None
+        state, attempt = final[0]["state"], final[0]["attempts"] - 1
+        if state == "succeeded":
+            assert {(attempt, index) for index in self.lineups[attempt]["members"]} <= self.finished
+        if state == "stopped":
+            assert any(fault in outcome.REQUESTS for fault, _ in faults), "nobody asked to stop"
+        if self.job["on_exit"] and not faults & {("power", 0), ("crash", 0)}:
+            assert 0 in self.on_exits or any(fault in ("kill", "replace") for fault, _ in faults)
+        return final[0]
