@@ -37,7 +37,7 @@ def test_the_spec_wins_over_the_config(cluster, dial, ssh_config, new_key):
 def test_shared_answers_are_what_ssh_says_of_each_host(ssh_config, script, config):
     ssh_config(config)
     script("""
-        from ddplaunch.ssh.config import Config, Target, _ask
+        from ddplaunch.remote.ssh.config import Config, Target, _ask
         config = Config()
         for host in ["other", "gpu1", "gpu2", "GPU1", "10.0.0.1", "10.1", "010.1.1.1", "fd00:0::1"]:
             values = config.resolve(Target(host)).values

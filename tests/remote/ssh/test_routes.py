@@ -106,7 +106,7 @@ def test_a_jump_host_that_died_in_silence_is_dialled_again(cluster, script):
 
     script(
         """
-        from ddplaunch.ssh.dialer import QUIET_SECONDS
+        from ddplaunch.remote.ssh.dialer import QUIET_SECONDS
         first = dialer.connect(node("a", jump="ubuntu@bastion"))
         output(first, "true")
         pause()
