@@ -7,6 +7,9 @@
 Names are imported when first used, so that `--help` need not wait for paramiko or pydantic.
 """
 
+import importlib
+import re
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ddplaunch.diagnosis.explain import explain
@@ -14,9 +17,10 @@ if TYPE_CHECKING:
     from ddplaunch.errors import ClusterError, Error, Problem, SpecError
     from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running, Step
     from ddplaunch.launch.bandwidth import Bandwidth
+    from ddplaunch.launch.options import Options
     from ddplaunch.launch.plan import preview
-    from ddplaunch.launch.up import Options, check, rerun, up
-    from ddplaunch.run.attach import attach, down
+    from ddplaunch.launch.up import check, rerun, up
+    from ddplaunch.run.attach import attach, attach_all, down
     from ddplaunch.run.handle import Run
     from ddplaunch.run.record.folder import list_runs
     from ddplaunch.run.sample import Sample
@@ -26,24 +30,10 @@ if TYPE_CHECKING:
     from ddplaunch.spec.select import select
     from ddplaunch.workdir.api import pull_files, run_command, sync_code
 
-_HOMES = {
-    "launch.bandwidth": ["Bandwidth"],
-    "diagnosis.explain": ["explain"],
-    "workdir.api": ["pull_files", "run_command", "sync_code"],
-    "errors": ["ClusterError", "Error", "Problem", "SpecError"],
-    "events": ["Event", "Notice", "Output", "Quiet", "Restart", "Running", "Step"],
-    "launch.up": ["Options", "check", "rerun", "up"],
-    "launch.plan": ["preview"],
-    "run.record.folder": ["list_runs"],
-    "run.attach": ["attach", "down"],
-    "run.handle": ["Run"],
-    "run.sample": ["Sample"],
-    "diagnosis.verdict": ["Verdict"],
-    "spec.load": ["build_spec", "load_spec"],
-    "spec.resolved": ["Spec"],
-    "spec.schema": ["schema"],
-    "spec.select": ["select"],
-}
+# The imports above are the one list of where each name lives.
+with open(__file__, encoding="utf-8") as _source:
+    _IMPORTS = re.findall(r"^    from ddplaunch\.(\S+) import (.+)", _source.read(), re.MULTILINE)
+_HOMES = {module: names.split(", ") for module, names in _IMPORTS}
 __all__ = [
     "Bandwidth",
     "ClusterError",
@@ -63,6 +53,7 @@ __all__ = [
     "Step",
     "Verdict",
     "attach",
+    "attach_all",
     "build_spec",
     "check",
     "down",
@@ -81,10 +72,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(__import__(f"ddplaunch.{module}", fromlist=[name]), name)
-    raise AttributeError(f"module 'ddplaunch' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'ddplaunch' has no attribute {name!r}")
+    module = next(module for module, names in _HOMES.items() if name in names)
+    if module != "errors":
+        importlib.import_module("ddplaunch.errors").refuse_windows()
+    return getattr(importlib.import_module(f"ddplaunch.{module}"), name)
 
 
 def __dir__() -> list[str]:

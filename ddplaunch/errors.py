@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 
@@ -46,3 +47,17 @@ class ClusterError(Error):
     """A node is unreachable, or failed a check."""
 
     exit_code = 3
+
+
+class Unsupported(SpecError, SystemExit):
+    """Can be caught as any of our errors. If it is not, Python prints one line and no traceback."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.code = str(problem)
+
+
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        fix = "Install it inside WSL: https://learn.microsoft.com/windows/wsl/install"
+        raise Unsupported(Problem("", "ddplaunch does not run on Windows itself.", fix))

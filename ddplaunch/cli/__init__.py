@@ -11,7 +11,8 @@ from itertools import takewhile
 import click
 
 from ddplaunch.cli import init, launching, top, watching, workdir
-from ddplaunch.errors import Error, Problem, SpecError
+from ddplaunch.display.hints import Hints
+from ddplaunch.errors import Error, Problem, SpecError, Unsupported, refuse_windows
 
 _EXAMPLES = """\b
 Examples:
@@ -45,23 +46,29 @@ def main() -> None:
 
 
 def _run() -> int:
+    hints = Hints()
     try:
-        return int(ddplaunch.main(prog_name="ddplaunch", standalone_mode=False) or 0)
+        refuse_windows()
+        return int(ddplaunch.main(prog_name="ddplaunch", standalone_mode=False, obj=hints) or 0)
+    except Unsupported as error:
+        click.echo(error, err=True)
+        return error.exit_code
     except click.ClickException as error:
         error.show()
         return error.exit_code
     except click.Abort:
         return 130
     except Error as error:
-        return _refuse(error)
+        return _refuse(error, hints)
     except OSError as error:
-        return _refuse(SpecError(Problem(str(error.filename or ""), f"{error.strerror or error}.")))
+        problem = Problem(str(error.filename or ""), f"{error.strerror or error}.")
+        return _refuse(SpecError(problem), hints)
 
 
-def _refuse(error: Error) -> int:
+def _refuse(error: Error, hints: Hints) -> int:
     from ddplaunch.display.screen import Screen
 
-    screen = Screen(as_json="--json" in takewhile("--".__ne__, sys.argv))
+    screen = Screen(as_json="--json" in takewhile("--".__ne__, sys.argv), hints=hints)
     screen.refuse(error.problems)
     screen.close()
     return error.exit_code

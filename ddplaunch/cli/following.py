@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 from ddplaunch.cli.options import Invocation
 from ddplaunch.display import messages
@@ -15,17 +15,18 @@ from ddplaunch.errors import Error
 from ddplaunch.events import Output, Running
 from ddplaunch.run.handle import Run
 
-ASK_AFTER = 600.0  # By then a slip of the fingers costs real money.
+ASK_AFTER = 600.0  # From then on, a Ctrl-C by mistake would cost much work.
 INTERRUPTED = 130
 
 
-def own(call: Invocation, run: Run, detach: bool) -> int:
+def follow_launch(call: Invocation, run: Run, detach: bool) -> int:
     """Follow a run that this command has started."""
     screen = call.screen
+    screen.hints.run = run.id
     interrupts = _Interrupts(call, run)
     signal.signal(signal.SIGINT, interrupts)
     with run, closing(run.events()) as events:
-        screen.say(f"Run {run.id}, recorded in {os.path.relpath(run.record.path)}")
+        screen.say(f"Run {run.id}{_where_recorded(run)}")
         for event in events:
             if not (detach and isinstance(event, Output)):  # stdout is for the id.
                 screen(event)
@@ -34,11 +35,18 @@ def own(call: Invocation, run: Run, detach: bool) -> int:
                 screen.say("Follow it with `ddplaunch logs -f`; stop it with `ddplaunch down`.")
                 screen.report(run.id, {"id": run.id, "state": "running"})
                 return 0
-        code = conclude(screen, run)
+        code = show_verdict(screen, run)
     return INTERRUPTED if interrupts.stopping else code
 
 
-def conclude(screen: Screen, run: Run) -> int:
+def _where_recorded(run: Run) -> str:
+    with suppress(OSError):  # The working directory may be gone.
+        if (run.record.path / "run.json").exists():
+            return f", recorded in {os.path.relpath(run.record.path)}"
+    return ""
+
+
+def show_verdict(screen: Screen, run: Run) -> int:
     screen.end_steps()
     screen.end_streams()
     verdict = run.verdict or run.wait()
@@ -80,10 +88,10 @@ class _Interrupts:
     def _stop(self) -> None:
         kill, self.stopping = self.stopping, True
         words = "Killing the job." if kill else "Stopping the job. Ctrl-C again kills it."
-        threading.Thread(target=self._see_it_through, args=(kill,), daemon=True).start()
+        threading.Thread(target=self._stop_or_give_up, args=(kill,), daemon=True).start()
         threading.Thread(target=self._call.screen.say, args=(words,), daemon=True).start()
 
-    def _see_it_through(self, kill: bool) -> None:
+    def _stop_or_give_up(self, kill: bool) -> None:
         try:
             self._run.stop(kill)
         except Error as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import wraps
 
 import click
 
@@ -18,15 +19,29 @@ from ddplaunch.cli.options import (
 
 
 def _launch_options(function: Function) -> Function:
-    for option in (
-        skip_option,
-        overwrite_option,
-        click.option("--no-setup", is_flag=True, help="Do not run the spec's `setup`."),
-        click.option("--replace", is_flag=True, help="Stop this spec's run first, if it has one."),
-        click.option("-d", "--detach", is_flag=True, help="Return once every rank has started."),
-    ):
-        function = option(function)
-    return function
+    """Gives `function` its `options` and `detach`."""
+
+    @click.option("-d", "--detach", is_flag=True, help="Return once every rank has started.")
+    @click.option("--replace", is_flag=True, help="Stop this spec's run first, if it has one.")
+    @click.option("--no-setup", is_flag=True, help="Do not run the spec's `setup`.")
+    @overwrite_option
+    @skip_option
+    @wraps(function)
+    def with_options(
+        call: Invocation,
+        replace: bool,
+        no_setup: bool,
+        overwrite: bool,
+        skip: tuple[str, ...],
+        allow_changed_code: bool = False,
+        **rest: object,
+    ) -> int | None:
+        options = ddplaunch.Options(
+            replace, not no_setup, overwrite, skip, allow_changed_code, call.confirm
+        )
+        return function(call, options, **rest)
+
+    return with_options
 
 
 @command(
@@ -37,47 +52,27 @@ def _launch_options(function: Function) -> Function:
     selects=True,
 )
 @_launch_options
-def up(
-    call: Invocation,
-    detach: bool,
-    replace: bool,
-    no_setup: bool,
-    overwrite: bool,
-    skip: tuple[str, ...],
-) -> int:
+def up(call: Invocation, options: ddplaunch.Options, detach: bool) -> int:
     """Start the job, follow its logs, and give the verdict.
 
     Ctrl-C stops the job on every node, and a second one kills it. Closing the terminal does not.
     """
-    from ddplaunch.cli.following import own
+    from ddplaunch.cli.following import follow_launch
 
-    options = ddplaunch.Options(replace, not no_setup, overwrite, skip, confirm=call.confirm)
-    return own(call, ddplaunch.up(call.spec, options, **call.user), detach)
+    return follow_launch(call, ddplaunch.up(call.spec, options, **call.user), detach)
 
 
 @command("rerun", "rerun --run 20270102-104811 -d")
 @run_option
 @click.option("--allow-changed-code", is_flag=True, help="Go on even if the code has changed.")
 @_launch_options
-def rerun(
-    call: Invocation,
-    run: str | None,
-    allow_changed_code: bool,
-    detach: bool,
-    replace: bool,
-    no_setup: bool,
-    overwrite: bool,
-    skip: tuple[str, ...],
-) -> int:
+def rerun(call: Invocation, options: ddplaunch.Options, detach: bool, run: str | None) -> int:
     """Launch a recorded run again, after saying what has changed since."""
-    from ddplaunch.cli.following import own
+    from ddplaunch.cli.following import follow_launch
 
-    if any(not key.startswith("name=") for key in click.get_current_context().params["overrides"]):
+    if any(not key.startswith("name=") for key in call.screen.hints.overrides):
         raise click.UsageError("`rerun` launches the recorded spec. To change a key, use `up`.")
-    options = ddplaunch.Options(
-        replace, not no_setup, overwrite, skip, allow_changed_code, call.confirm
-    )
-    return own(call, ddplaunch.rerun(call.spec, run, options, **call.user), detach)
+    return follow_launch(call, ddplaunch.rerun(call.spec, run, options, **call.user), detach)
 
 
 @command("check", "check --bandwidth", "check --skip-check shm", words="ARGS", selects=True)
@@ -101,8 +96,9 @@ def check(call: Invocation, bandwidth: bool, skip: tuple[str, ...]) -> int:
 def plan(call: Invocation) -> None:
     """Show the resolved spec and each node's command. Contacts no node."""
     from ddplaunch.display import plans
+    from ddplaunch.spec.secrets import conceal
 
-    planned = ddplaunch.preview(call.spec)
+    planned = ddplaunch.preview(conceal(call.spec))
     call.screen.report(plans.plan_text(planned), plans.plan_data(planned))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import termios
 from collections.abc import Callable
 from contextlib import closing
 from functools import wraps
@@ -13,6 +12,7 @@ import click
 
 import ddplaunch
 from ddplaunch.cli import completion
+from ddplaunch.display.hints import DEFAULT_SPEC, Hints
 
 if TYPE_CHECKING:
     from ddplaunch.display.screen import Screen
@@ -27,7 +27,9 @@ _AFTER = {
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON, on stdout.")
 run_option = click.option(
-    "--run", metavar="ID", help="A run's id, or its start or end. [default: the latest]"
+    "--run",
+    metavar="ID",
+    help="A run's id, or its start or end. [default: the live one, or the latest]",
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace files that were edited on a node."
@@ -57,6 +59,8 @@ class Invocation:
         self._modes_before_prompt: list[Any] | None = None
 
     def _ask_secret(self, question: str) -> str:
+        import termios  # Not above, since Windows has none and must get as far as being told.
+
         self._modes_before_prompt = termios.tcgetattr(0)
         try:
             return self.screen.ask_secret(f"{question}: ")
@@ -67,6 +71,8 @@ class Invocation:
 
     def close(self) -> None:
         if modes := self._modes_before_prompt:
+            import termios
+
             # After Ctrl-C, a node's thread still waits at its prompt, and holds the screen.
             termios.tcsetattr(0, termios.TCSAFLUSH, modes)
         else:
@@ -74,7 +80,9 @@ class Invocation:
 
     def attach(self, run: str | None) -> ddplaunch.Run:
         self.screen.end_steps()
-        return ddplaunch.attach(self.spec, run, **self.user)
+        found = ddplaunch.attach(self.spec, run, **self.user)
+        self.screen.hints.run = found.id
+        return found
 
 
 class _Command(click.Command):
@@ -114,13 +122,12 @@ def command(
             **options: object,
         ) -> int | None:
             from ddplaunch.display.screen import Screen
+            from ddplaunch.spec import secrets
 
             after: tuple[str, ...] = click.get_current_context().meta.get("words", ())
             if isinstance(spec, tuple):
                 named = len(spec + after) > 1 and spec[:1] and spec[0].endswith((".yaml", ".yml"))
-                spec, after = (
-                    (spec[0], spec[1:] + after) if named else ("cluster.yaml", spec + after)
-                )
+                spec, after = (spec[0], spec[1:] + after) if named else (DEFAULT_SPEC, spec + after)
             elif after and not words:
                 raise click.UsageError("This command takes nothing after `--`.")
             if words == "COMMAND" and not after:
@@ -133,14 +140,19 @@ def command(
             if nodes or exclude:
                 only = ",".join(nodes) if nodes else None
                 loaded = ddplaunch.select(loaded, only, ",".join(exclude))
-            with closing(Invocation(loaded, Screen(as_json), after)) as call:
+            hints = click.get_current_context().ensure_object(Hints)
+            hints.spec, hints.overrides, hints.secrets = spec, overrides, secrets.available(loaded)
+            hints.args = after if words == "ARGS" else ()
+            selectors = zip(_SELECTORS, (nodes, exclude), strict=True)
+            hints.selection = [w for flag, names in selectors for n in names for w in (flag, n)]
+            with closing(Invocation(loaded, Screen(as_json, hints), after)) as call:
                 return function(call, **options)
 
         usage = "[SPEC] PATH..." if paths else f"[SPEC]{f' [-- {words}]' if words else ''}"
         decorators = [
             click.argument("spec", nargs=-1, metavar=usage, type=click.Path())
             if paths
-            else click.argument("spec", default="cluster.yaml", metavar=usage, type=click.Path()),
+            else click.argument("spec", default=DEFAULT_SPEC, metavar=usage, type=click.Path()),
             click.option(
                 "--set",
                 "overrides",

@@ -32,6 +32,7 @@ def top(call: Invocation, run: str | None, interval: int) -> int:
     screen.shows_steps = live  # Finding the run may have to wait for a dead node.
     with ddplaunch.attach(call.spec, run, **call.user) as found:
         screen.end_steps()
+        screen.hints.run = found.id
         if live:
             with closing(found.samples(interval)) as samples:
                 sample = show_live(samples)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import replace
 from typing import BinaryIO
 
 import click
@@ -14,12 +15,23 @@ from ddplaunch.cli.options import Invocation, command, json_option, run_option
 @command("status", "status --run 20270102-104811 --json")
 @run_option
 def status(call: Invocation, run: str | None) -> None:
-    """Show the state of a run and of its nodes."""
+    """Show the state of a run and of its nodes, or of each run if several are live."""
     from ddplaunch.display.runs import status_text
 
-    with call.attach(run) as found:
-        now = found.status()
-    call.screen.report(status_text(now), now)
+    screen = call.screen
+    screen.end_steps()
+    problems: list[ddplaunch.Problem] = []
+    with ddplaunch.attach_all(call.spec, run, **call.user) as found:
+        for one in found:
+            screen.hints.run = one.id
+            try:
+                now = one.status()
+            except ddplaunch.ClusterError as error:
+                problems += [replace(p, what=f"Run {one.id}: {p.what}") for p in error.problems]
+            else:
+                screen.report(screen.hints.complete(status_text(now)), now)
+    if problems:
+        raise ddplaunch.ClusterError(*problems)
 
 
 @command("logs -f", "logs --rank 0 --tail 20")
@@ -41,7 +53,7 @@ def logs(
     tail: int | None,
 ) -> int:
     """Show a run's output, and save it in the run's record."""
-    from ddplaunch.cli.following import conclude
+    from ddplaunch.cli.following import show_verdict
 
     with call.attach(run) as found:
         spec = found.record.spec
@@ -56,7 +68,7 @@ def logs(
                 if call.screen.terminal.reader_left:
                     return 0
         call.screen.end_streams()
-        return conclude(call.screen, found) if follow else 0
+        return show_verdict(call.screen, found) if follow else 0
 
 
 @command("down", "down --kill")
@@ -67,9 +79,11 @@ def down(call: Invocation, run: str | None, kill: bool) -> None:
     from ddplaunch.display import messages
 
     call.screen.end_steps()
+    call.screen.hints.run = run
     verdict = ddplaunch.down(call.spec, run, kill=kill, **call.user)
     call.screen.report("", verdict)
     if verdict:
+        call.screen.hints.run = verdict.id
         call.screen.say(messages.verdict(verdict))
         call.screen.say(f"{messages.TICK} No process of this run is left on any node.")
 

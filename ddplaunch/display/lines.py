@@ -40,9 +40,12 @@ class Lines:
         if newline:
             yield from self._decode(_visible(whole) + newline)
         if len(self._open) > IN_MEMORY:
-            self._overflow = self._overflow or tempfile.TemporaryFile()  # noqa: SIM115
-            self._overflow.write(self._open)
-            self._open = b""
+            try:
+                self._overflow = self._overflow or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                self._open = self._open[self._overflow.write(self._open) :]
+            except OSError:  # The disk is full, so the line is broken here.
+                line, self._open = self._open, b""
+                yield from self._decode(line + b"\n")
 
     def _decode(self, whole: bytes) -> Iterator[str]:
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode

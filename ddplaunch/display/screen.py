@@ -10,9 +10,11 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 from zlib import crc32
 
 from ddplaunch.display import messages
+from ddplaunch.display.hints import Hints
 from ddplaunch.display.lines import Lines
 from ddplaunch.display.style import DIM, clean, is_colourful, paint
 from ddplaunch.display.terminal import Terminal, plain_unless_colourful
@@ -29,9 +31,10 @@ _PRINTABLE = bytes([9, 10, *range(32, 127)])
 class Screen:
     """Any thread may call it. With `as_json`, the job's output is a JSON object a line."""
 
-    def __init__(self, as_json: bool = False, steps: bool = True) -> None:
+    def __init__(self, as_json: bool = False, hints: Hints | None = None) -> None:
         self.as_json = as_json
-        self.shows_steps = steps
+        self.hints = hints or Hints()
+        self.shows_steps = True
         self._steps: dict[str, Step] = {}
         self._announced: set[str] = set()
         self._streams: dict[Output, Lines] = {}  # By the event with its data left out.
@@ -59,13 +62,13 @@ class Screen:
 
     def say(self, text: str) -> None:
         self.flush()
-        self.terminal.err(text + "\n")
+        self.terminal.err(self.hints.complete(text) + "\n")
 
     def report(self, text: str, data: object) -> None:
         """A command's result, on stdout."""
         self.end_steps()
         if self.as_json:
-            self.terminal.out(json.dumps(data, default=dataclasses.asdict) + "\n")
+            self.terminal.out(json.dumps(data, default=self._as_dict) + "\n")
         elif text:
             self.terminal.out(plain_unless_colourful(text, sys.stdout) + "\n")
 
@@ -76,7 +79,7 @@ class Screen:
     def flush(self) -> None:
         with self.terminal.lock:
             if self._warnings:
-                self.terminal.err(messages.problems(self._warnings) + "\n")
+                self.terminal.err(self.hints.complete(messages.problems(self._warnings)) + "\n")
                 self._warnings.clear()
 
     def end_steps(self) -> None:
@@ -107,6 +110,12 @@ class Screen:
     def close(self) -> None:
         self.end_steps()
         self.terminal.close()
+
+    def _as_dict(self, value: Any) -> dict[str, Any]:
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if fields.get("fix"):
+            fields["fix"] = self.hints.complete(fields["fix"])
+        return fields
 
     def _step(self, step: Step) -> None:
         self._steps[step.node] = step

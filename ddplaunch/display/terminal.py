@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 import shutil
@@ -21,6 +22,7 @@ class Terminal:
         self.is_live = is_terminal(sys.stdout) and is_terminal(sys.stderr)
         self.reader_left = False  # As `head` does. That is no reason to stop a job.
         self.lock = threading.RLock()
+        self._is_losing_output = False
         self._rows = rows
         self._drawn: list[str] = []
         self._closed = threading.Event()
@@ -30,7 +32,12 @@ class Terminal:
 
     def out(self, text: str) -> None:
         with self.cleared():
-            self.reader_left = self.reader_left or not _write(sys.stdout, text)
+            error = None if self.reader_left else _write(sys.stdout, text)
+            if isinstance(error, ConnectionError) or (error and error.errno == errno.EIO):
+                self.reader_left = True
+            elif error and not self._is_losing_output:
+                self._is_losing_output = True
+                self.err(f"! Output is being lost, since stdout takes no more: {error.strerror}.\n")
 
     def err(self, text: str) -> None:
         with self.cleared():
@@ -66,7 +73,7 @@ def plain_unless_colourful(text: str, stream: TextIO) -> str:
     return text if is_colourful(stream) else COLOUR.sub("", text)
 
 
-def _write(stream: TextIO, text: str) -> bool:
+def _write(stream: TextIO, text: str) -> OSError | None:
     """Unbuffered, so that nothing is late, and a closed pipe has nothing to flush at exit."""
     data = memoryview(text.encode(errors="replace"))
     while data:
@@ -74,6 +81,6 @@ def _write(stream: TextIO, text: str) -> bool:
             data = data[os.write(stream.fileno(), data) :]
         except BlockingIOError:
             select.select([], [stream], [])
-        except OSError:
-            return False
-    return True
+        except OSError as error:
+            return error
+    return None

@@ -1,43 +1,164 @@
-"""`up --replace`: stopping this spec's run, once it is clear that its successor can start."""
+"""`up --replace`: stopping this spec's run, once all that can be known beforehand has passed."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from ddplaunch.errors import ClusterError
-from ddplaunch.events import Notice
-from ddplaunch.launch import claim
-from ddplaunch.preflight import checks
-from ddplaunch.preflight.survey import survey
+from ddplaunch.errors import ClusterError, Problem
+from ddplaunch.events import Notice, Step
+from ddplaunch.launch import claim, tunnels
+from ddplaunch.launch.options import Options
+from ddplaunch.node.files.sync import installed
+from ddplaunch.node.state import locks
+from ddplaunch.preflight.survey import Facts, Survey, survey
 from ddplaunch.remote.agent import Agent
-from ddplaunch.remote.cluster import Cluster
-from ddplaunch.run.attach import Launching, abort_launch, locate
+from ddplaunch.remote.cluster import Cluster, each
+from ddplaunch.run.attach import end_launch
 from ddplaunch.run.handle import Run
-from ddplaunch.spec.resolved import Spec
+from ddplaunch.run.identity import script_files
+from ddplaunch.run.record.folder import check_writable, find_record
+from ddplaunch.run.search import Launch, search
+from ddplaunch.spec.command import entry
+from ddplaunch.spec.resolved import Node, Spec
+from ddplaunch.spec.secrets import conceal
+from ddplaunch.workdir.sync.push import rehearse
+from ddplaunch.workdir.sync.scan import Scan
 
-# What the old run has no bearing on. It may well be what fills a GPU, a port or a disk.
-_DECIDABLE = {"activate", "workdir", "python", "torch", "script", "gpus", "interface"}
 
-
-def take_over(
-    cluster: Cluster, spec: Spec, agents: Sequence[Agent], prepared: bool, skip: Collection[str]
+def stop_old_runs(
+    cluster: Cluster, spec: Spec, agents: Sequence[Agent], scan: Scan | None, options: Options
 ) -> None:
-    if not (predecessors := claim.predecessors(spec, agents, prepared)):
+    holders = claim.holders(spec, agents, not options.prepares(spec))
+    if not (old := sorted({holder.run for holder in holders if holder.is_own})):
         return
-    scouts = cluster.agents(spec.machines, agents[0].secrets)
-    skipped = {*skip, *(set(checks.NAMES) - _DECIDABLE)}
-    found = survey(spec, scouts, prepared=prepared, skip=skipped)
-    for scout in scouts:
-        cluster.dismiss(scout)
-    if errors := [problem for problem in found.problems if not problem.warning]:
-        raise ClusterError(*errors)
-    for run in predecessors:
+    check_writable(spec.folder)
+    # An agent remembers what it has seen of its node, which `sync` and `setup` will change.
+    inspectors = cluster.agents(spec.machines, agents[0].secrets)
+    if scan:
+        overwrite, confirm = options.overwrite, options.confirm
+        rehearse(
+            scan, inspectors, cluster.listener, overwrite=overwrite, confirm=confirm, replaced=old
+        )
+    for node in spec.machines:
+        cluster.listener(Step(node.name, "checking"))
+    if problems := _Forecast(spec, old, scan, options).problems(inspectors):
+        raise ClusterError(*problems)
+    for agent in inspectors:
+        cluster.dismiss(agent)
+    for run in old:
         cluster.listener(Notice(f"Replacing run {run}."))
         try:
-            Run(cluster, locate(cluster, spec, run)).stop(replaced=True)
-        except Launching:
-            abort_launch(cluster, spec)
+            for found in search(cluster, spec, run):
+                if isinstance(found, Launch):
+                    end_launch(cluster, spec, found)
+                else:
+                    Run(cluster, found).stop(replaced=True)
         except ClusterError as error:  # The nodes that we still use are guarded by their locks.
             for problem in error.problems:
                 cluster.listener(replace(problem, warning=True))
+
+
+class _Forecast:
+    """What the launch would be refused for, after the `old` runs have stopped."""
+
+    def __init__(self, spec: Spec, old: list[str], scan: Scan | None, options: Options) -> None:
+        self._spec = spec
+        self._old = old
+        self._old_specs = [record.spec for run in old if (record := find_record(spec, run))]
+        self._options = options
+        self._scan = scan
+        self._files = scan.tree(before_reading=lambda _: None).signatures if scan else {}
+
+    def problems(self, agents: Sequence[Agent]) -> list[Problem]:
+        spec, skip = self._spec, set(self._options.skip_checks)
+        prepared = all(each(self._stays_as_it_is, agents))
+        holders = claim.holders(spec, agents, prepared)
+        postponed = {"script"} if self._scan else set()
+        if any(old.rendezvous.port == spec.rendezvous.port for old in self._old_specs):
+            postponed.add("port")
+        found = survey(spec, agents, prepared=prepared, skip=skip | postponed)
+        problems = [
+            *(holder.problem for holder in holders if not holder.is_own),
+            *self._tunnel_problems(agents, found, prepared),
+            *(problem for problem in found.problems if not _is_old_runs_load(problem, holders)),
+        ]
+        if "script" not in skip and (self._scan or not prepared):
+            pairs = zip(agents, found.facts, strict=True)
+            problems += filter(
+                None, each(lambda pair: self._missing_script(*pair, prepared), pairs)
+            )
+        return [problem for problem in problems if not problem.warning]
+
+    def _has_new_setup(self, node: Node) -> bool:
+        done = {(n.name, n.workdir, n.setup) for old in self._old_specs for n in old.machines}
+        (shown,) = conceal(replace(self._spec, nodes=(node,), spares=())).nodes
+        return bool(self._options.setup and node.setup) and (
+            (node.name, node.workdir, shown.setup) not in done
+        )
+
+    def _stays_as_it_is(self, agent: Agent) -> bool:
+        """Whether the job's environment is as `sync` and `setup` will leave it, by all signs."""
+        node = agent.node
+        if self._has_new_setup(node) or not self._scan:
+            return not self._has_new_setup(node)
+        text = " ".join(filter(None, (node.setup, node.activate, node.python, *node.env.values())))
+        named = {p: signature for p, signature in self._files.items() if p.split("/")[-1] in text}
+        return agent.call(installed.signatures, list(named)) == named
+
+    def _tunnel_problems(
+        self, agents: Sequence[Agent], found: Survey, prepared: bool
+    ) -> Iterator[Problem]:
+        if not tunnels.needed(self._spec, found):
+            return
+        yield from tunnels.inspect(self._spec, agents, found, prepared)
+        relays = each(lambda agent: agent.call(locks.peek, ["relay"]), agents)
+        for agent, conflicts in zip(agents, relays, strict=True):
+            for run in {conflict["run"] for conflict in conflicts}.difference(self._old):
+                what = f"Run {run} uses `network: ssh` here, which only one run can at a time."
+                yield Problem(agent.node.name, what, "Wait for it to end.")
+
+    def _missing_script(self, agent: Agent, facts: Facts, prepared: bool) -> Problem | None:
+        words, workdir = entry(self._spec.run), facts["workdir"]
+        is_searched_for = words[0] == "-m" or not ("/" in words[0] or words[0].endswith(".py"))
+        paths = [
+            os.path.relpath(os.path.join(workdir, p), workdir) for p in script_files(self._spec)
+        ]
+        if (
+            not paths
+            or self._has_new_setup(agent.node)
+            or self._sync_brings(paths, is_searched_for)
+        ):
+            return None
+        if there := facts["entry"]["path"]:
+            path = os.path.relpath(there, workdir)
+            if not self._scan or os.path.lexists(os.path.join(self._scan.sync.source, path)):
+                return None
+            if not agent.call(installed.signatures, [path]):
+                return None
+            what = f"`{shlex.join(words)}` is no longer in your folder, so `sync` would remove it."
+        elif is_searched_for and not (
+            facts["python_version"] and (prepared or not agent.node.setup)
+        ):
+            return None  # The job's python and packages are still to come.
+        else:
+            what = f"`{shlex.join(words)}` is not found from {workdir}"
+            what += ", and `sync` does not bring it." if self._scan else "."
+        return Problem(agent.node.name, what, "Correct `run`.", check="script")
+
+    def _sync_brings(self, paths: Collection[str], at_any_depth: bool) -> bool:
+        endings = tuple(f"/{path}" for path in paths if at_any_depth)
+        source = self._scan.sync.source if self._scan else ""
+        return any(
+            file in paths
+            or file.endswith(endings)
+            or (any(p.startswith(f"{file}/") for p in paths) and os.path.islink(f"{source}/{file}"))
+            for file in self._files
+        )
+
+
+def _is_old_runs_load(problem: Problem, holders: list[claim.Holder]) -> bool:
+    held = (gpu for h in holders if h.is_own and h.node == problem.where for gpu in h.gpus)
+    return problem.check == "gpu-busy" and any(f"GPU {gpu} " in problem.what for gpu in held)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,8 +15,9 @@ from ddplaunch.errors import ClusterError, Error, Problem, SpecError
 from ddplaunch.events import Listener, Notice, Step, ignore
 from ddplaunch.launch import claim, tunnels, warm
 from ddplaunch.launch.bandwidth import Bandwidth, measure
+from ddplaunch.launch.options import Options
 from ddplaunch.launch.plan import Plan, make_plan
-from ddplaunch.launch.replace import take_over
+from ddplaunch.launch.replace import stop_old_runs
 from ddplaunch.node.facts import code
 from ddplaunch.node.rpc.redaction import redact
 from ddplaunch.node.supervisor import start
@@ -24,26 +25,20 @@ from ddplaunch.preflight import checks
 from ddplaunch.preflight.survey import Facts, Survey, survey
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Ask, Cluster, each
-from ddplaunch.run.attach import NoRun
 from ddplaunch.run.handle import Run
+from ddplaunch.run.identity import labels
 from ddplaunch.run.record import drift
 from ddplaunch.run.record.folder import Record, find_record, new_run_id
+from ddplaunch.run.search import NoRun
 from ddplaunch.spec import variables
 from ddplaunch.spec.command import entry
 from ddplaunch.spec.resolved import Spec
+from ddplaunch.spec.secrets import conceal, concealed_names, reveal
 from ddplaunch.workdir.setup import run_setup
 from ddplaunch.workdir.sync.push import push
 from ddplaunch.workdir.sync.scan import Scan
 
-
-@dataclass(frozen=True)
-class Options:
-    replace: bool = False  # Stop this spec's run first, if it has one.
-    setup: bool = True
-    overwrite: bool = False  # Let `sync` replace files that were edited on a node.
-    skip_checks: Collection[str] = ()
-    allow_changed_code: bool = False  # For `rerun`.
-    confirm: Callable[[str], bool] | None = None  # Asked before a large upload or changed code.
+_DEFAULTS = Options()
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Checked:
 
 def up(
     spec: Spec,
-    options: Options = Options(),
+    options: Options = _DEFAULTS,
     *,
     listener: Listener = ignore,
     ask: Ask | None = None,
@@ -72,7 +67,7 @@ def up(
 def rerun(
     spec: Spec,
     run: str | None = None,
-    options: Options = Options(),
+    options: Options = _DEFAULTS,
     *,
     listener: Listener = ignore,
     ask: Ask | None = None,
@@ -82,8 +77,9 @@ def rerun(
     if not record or "facts" not in record.manifest:
         what = f"There is no record here of the launch of {f'run {run}' if run else spec.name}."
         raise NoRun(Problem("", what, "Use `rerun` on the machine that launched it, or `up`."))
+    recorded = reveal(record.spec, record.manifest.get("concealed", ()))
     listener(Notice(f"Running {record.id} again."))
-    return _launch(record.spec, options, Cluster(listener, ask), record)
+    return _launch(recorded, options, Cluster(listener, ask), record)
 
 
 def check(
@@ -99,14 +95,14 @@ def check(
     With `bandwidth`, a cluster that passes also runs an all-reduce.
     """
     _validate(skip_checks)
-    prepared = not _prepares(spec, setup=True)
+    prepared = not _DEFAULTS.prepares(spec)
     if spec.sync and not os.path.isdir(spec.sync.source):
         raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
     with Cluster(listener, ask) as cluster:
         agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
-        held = claim.holders(spec, agents, prepared)
+        held = [holder.problem for holder in claim.holders(spec, agents, prepared)]
         found = _inspect(cluster, spec, agents, prepared, skip_checks)
-        plan = _plan(cluster, spec, agents, "RUN", found)
+        _, plan = _plan(cluster, spec, agents, "RUN", found)
         checked = Checked(plan, found, (*held, *found.problems))
         if not (bandwidth and checked.passed):
             return checked
@@ -128,14 +124,14 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
         listener(Notice(f"Forwarding {', '.join(passed)}."))
     with ExitStack() as undo:
         undo.enter_context(cluster)
-        scan = spec.sync and Scan(spec.sync)
+        scan = Scan(spec.sync) if spec.sync else None
         agents = cluster.agents(spec.machines, passed)
-        if before:
-            change = drift.code_drift(before.manifest["code"], _code(cluster, spec))
-            _allow(change, options, listener)
-        prepared = not _prepares(spec, options.setup)
+        source = _code(cluster, spec) if before else None
+        if before and source:
+            _allow(drift.code_drift(before.manifest["code"], source), options, listener)
+        prepared = not options.prepares(spec)
         if options.replace:
-            take_over(cluster, spec, agents, prepared, options.skip_checks)
+            stop_old_runs(cluster, spec, agents, scan, options)
         claim.claim(spec, agents, run, prepared)
         if scan:
             push(scan, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
@@ -143,8 +139,8 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
             run_setup(agents, listener)
         if not prepared:  # `activate` could not run before, and may choose other GPUs.
             claim.claim(spec, agents, run, prepared=True)
-        with ThreadPoolExecutor(1) as aside:
-            source = aside.submit(_code, cluster, spec)
+        with ThreadPoolExecutor(1) as background:
+            reading = background.submit(lambda: source or _code(cluster, spec))
             found = _inspect(cluster, spec, agents, True, options.skip_checks)
         if not all(problem.warning for problem in found.problems):
             raise ClusterError(*found.problems)
@@ -154,8 +150,8 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
             listener(warning)
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
             tunnels.open_all(spec, run, agents, found, listener)
-        plan = _plan(cluster, spec, agents, run, found)
-        record = _record(plan, facts, source.result(), passed)
+        plan, shown = _plan(cluster, spec, agents, run, found)
+        record = _record(shown, facts, reading.result(), passed, concealed_names(spec), listener)
         started = Run(cluster, record, {agent.node.name: agent for agent in agents})
         _start(started, plan, agents, listener)
         undo.pop_all()
@@ -173,15 +169,22 @@ def _inspect(
     )
 
 
-def _plan(cluster: Cluster, spec: Spec, agents: Sequence[Agent], run: str, found: Survey) -> Plan:
+def _plan(
+    cluster: Cluster, spec: Spec, agents: Sequence[Agent], run: str, found: Survey
+) -> tuple[Plan, Plan]:
+    """The plan to run, and the same without secrets, to store or show."""
     ports = each(lambda agent: agent.call(start.reserve), agents)
-    plan = make_plan(spec, run, found, ports, echo_patterns())
+    plan, shown = (
+        make_plan(one, run, found, ports, echo_patterns(), labels(spec))
+        for one in (spec, conceal(spec))
+    )
+    plan.job["entry"] = shown.job["entry"]  # The nodes store it, and after `-c` it is code.
     preludes = warm.read_preludes(spec, agents, found)
     if preludes and (obstacle := warm.obstacle(plan, preludes)):
         cluster.listener(Notice(f"Starting cold: {obstacle}."))
     elif preludes:
-        plan = warm.warmed(plan, preludes)
-    return plan
+        return warm.warmed(plan, preludes), warm.warmed(shown, preludes)
+    return plan, shown
 
 
 def _start(run: Run, plan: Plan, agents: Sequence[Agent], listener: Listener) -> None:
@@ -193,8 +196,8 @@ def _start(run: Run, plan: Plan, agents: Sequence[Agent], listener: Listener) ->
 
     try:
         # On a thread that is waited for: after Ctrl-C, no node may start behind our `stop`.
-        with ThreadPoolExecutor(1) as steady:
-            steady.submit(each, start_node, range(len(agents))).result()
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(each, start_node, range(len(agents))).result()
     except BaseException:
         with suppress(Error):
             run.stop(kill=True)
@@ -202,7 +205,12 @@ def _start(run: Run, plan: Plan, agents: Sequence[Agent], listener: Listener) ->
 
 
 def _record(
-    plan: Plan, facts: dict[str, Facts], source: code.Code, passed: dict[str, str]
+    plan: Plan,
+    facts: dict[str, Facts],
+    source: code.Code,
+    passed: dict[str, str],
+    concealed: list[str],
+    listener: Listener,
 ) -> Record:
     keys = {node.name: p["key"] for node, p in zip(plan.spec.machines, plan.nodes, strict=True)}
     return Record.create(
@@ -210,9 +218,11 @@ def _record(
         plan.job["run"],
         keys,
         redact(source["diff"], passed),
+        listener,
         code={"commit": source["commit"], "files": source["files"]},
         commands=plan.commands,
         forwarded=list(passed),
+        concealed=concealed,
         facts=facts,
     )
 
@@ -231,10 +241,6 @@ def _allow(change: str | None, options: Options, listener: Listener) -> None:
     elif not (options.confirm and options.confirm(f"{change} Run it all the same?")):
         fix = "Restore the recorded commit and code.diff, or go on with `--allow-changed-code`."
         raise ClusterError(Problem("", change, fix))
-
-
-def _prepares(spec: Spec, setup: bool) -> bool:
-    return bool(spec.sync or (setup and any(node.setup for node in spec.machines)))
 
 
 def _validate(skip_checks: Collection[str]) -> None:

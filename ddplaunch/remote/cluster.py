@@ -27,7 +27,7 @@ Ask = Callable[[str], str]
 
 
 def as_they_end(
-    work: Callable[[T], R], items: Iterable[T], enough: Callable[[], bool] | None = None
+    work: Callable[[T], R], items: Iterable[T], enough: Callable[[], bool] = bool
 ) -> Iterator[tuple[int, R | Error]]:
     """Run `work` on all items at once. Yields each one's index, with its result or its error.
 
@@ -48,9 +48,9 @@ def as_they_end(
     waiting = len(threads)
     while waiting:
         try:
-            index, result = ended.get(timeout=0.1 if enough else None)
+            index, result = ended.get(timeout=0.1)
         except queue.Empty:
-            if enough and enough():
+            if enough():
                 return
             continue
         if isinstance(result, BaseException) and not isinstance(result, Error):

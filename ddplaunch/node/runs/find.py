@@ -2,36 +2,62 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..relay import keys
 from ..rpc.session import Session
 from ..state import control, layout, locks
 from ..state.journal import read_state
 from ..state.layout import Layout
+from .status import status
 
 
 class Found(TypedDict):
     run: str
-    running: bool
-    peers: list[str]  # Empty while a launcher is still preparing the run.
+    key: str
+    phase: str  # "preparing" (a launcher has yet to start it), "running" or "ended".
+    peers: list[str]
     entry: list[str]
+    labels: dict[str, Any]
 
 
-def find(session: Session, key: str, run: str | None) -> Found | None:
-    """The run that is going, or else the latest; with `run`, among those whose id fits it."""
+class Findings(TypedDict):
+    runs: list[Found]
+    from_origin: list[str]  # The live runs that were launched from there, with whatever key.
+
+
+def find(session: Session, key: str, origin: str, run: str | None) -> Findings:
+    """The live runs, or else the latest; with `run`, those whose id begins or ends with it."""
     keys.revoke(key)
+    locked = locks.holders(locks.spec_lock(key))
+    ids = {*locked, *(where.run for where in layout.runs(key))}
+    places = [
+        Layout(key, id) for id in sorted(ids) if id.startswith(run or "") or id.endswith(run or "")
+    ]
+    live = [where for where in places if where.run in locked or control.is_running(where)]
+    if run and not places:  # Another spec's, which a refusal has named.
+        every_key = layout.keys()
+        live = list(filter(control.is_running, (Layout(other, run) for other in every_key)))
+    found = [_describe(session, where, is_live=True) for where in live]
+    for where in reversed(places):
+        if where not in live and (run or not found):
+            ended = _describe(session, where, is_live=False)
+            found += [ended] if ended["peers"] else []
+    return {"runs": found, "from_origin": locks.holders(locks.origin_lock(origin))}
 
-    def fits(name: str) -> bool:
-        return name.startswith(run or "") or name.endswith(run or "")
 
-    known = layout.runs(key)
-    for holder in filter(fits, locks.holders(locks.spec_lock(key))):
-        if Layout(key, holder) not in known:
-            return {"run": holder, "running": True, "peers": [], "entry": []}
-    fitting = [(control.is_running(where), where) for where in known if fits(where.run)]
-    for running, where in sorted(fitting, reverse=True):
-        if "peers" in (state := read_state(where.journal)):
-            peers, entry = state["peers"], state["entry"]
-            return {"run": where.run, "running": running, "peers": peers, "entry": entry}
-    return None
+def _describe(session: Session, where: Layout, is_live: bool) -> Found:
+    state, phase = read_state(where.journal), "running" if is_live else "ended"
+    if is_live and "peers" not in state:
+        if control.is_running(where):  # Its folder was removed, but its supervisor still knows.
+            state = status(session, where.key, where.run)["state"]
+        else:
+            phase = "preparing"
+    return {
+        "run": where.run,
+        "key": where.key,
+        "phase": phase,
+        "peers": state.get("peers", []),
+        "entry": state.get("entry", []),
+        "labels": state.get("labels", {}),
+    }

@@ -2,13 +2,17 @@
 
 A lock is a socket bound to a name in Linux's abstract namespace. The kernel frees it with its last
 holder, so no crash or reboot leaves it stale, and there is no file to leave behind or to share by
-NFS. A second socket, whose name adds the run's id, tells others who the holder is.
+NFS. A mark is a second socket, whose name adds the holder's run and pid.
+
+Any user can bind any name, so a socket counts only together with its owner.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import pwd
+import re
 import signal
 import socket
 import time
@@ -16,28 +20,46 @@ from contextlib import suppress
 from typing import TypedDict
 
 from ..rpc.session import Refusal, Session
+from . import sockets
+
+_PREFIX = "ddplaunch/"
 
 
 class Conflict(TypedDict):
     lock: str
-    run: str  # Empty if the holder cannot be told.
+    run: str  # Empty if it cannot be told.
+    user: str  # Empty for ourselves.
 
 
 def claim(session: Session, run: str, locks: list[str]) -> list[Conflict]:
     """Take whichever of `locks` are free, for as long as this session or its supervisor lives."""
-    conflicts: list[Conflict] = []
+    bound = sockets.owners(_PREFIX)
+    taken = []
     for lock in locks:
-        try:
-            _bind(session, _address(lock))
-        except OSError:
-            conflicts.append({"lock": lock, "run": next(iter(holders(lock)), "")})
-        else:
-            mark(session, run, lock)
-    return conflicts
+        if all(holder == run for holder, _ in _marks(lock, bound, os.getuid())):
+            with suppress(OSError):
+                _bind(session, _lock_address(lock))
+                mark(session, run, lock)
+                taken.append(lock)
+    refused = [lock for lock in locks if lock not in taken]
+    # A holder that has just left is reported too, so that the caller tries again.
+    return [
+        conflict
+        for lock in refused
+        for conflict in peek(session, [lock]) or [{"lock": lock, "run": "", "user": ""}]
+    ]
 
 
 def peek(session: Session, locks: list[str]) -> list[Conflict]:
-    return [{"lock": lock, "run": run} for lock in locks for run in holders(lock)]
+    """Who holds each of `locks`."""
+    bound = sockets.owners(_PREFIX)
+    conflicts: list[Conflict] = []
+    for lock in locks:
+        owner = bound.get(_lock_address(lock), os.getuid())
+        runs = sorted({run for run, _ in _marks(lock, bound, owner)})
+        if runs or _lock_address(lock) in bound:
+            conflicts += [{"lock": lock, "run": run, "user": _name(owner)} for run in runs or [""]]
+    return conflicts
 
 
 def mark(session: Session, run: str, lock: str) -> None:
@@ -46,24 +68,32 @@ def mark(session: Session, run: str, lock: str) -> None:
 
 
 def holders(lock: str) -> list[str]:
-    return sorted({run for run, _ in _marks(lock)})
+    """This user's runs that have marked `lock`."""
+    return sorted({run for run, _ in _marks(lock, sockets.owners(_PREFIX), os.getuid())})
 
 
-def evict(session: Session, lock: str) -> None:
-    """End the visit of a launcher that holds `lock`, as if it had hung up."""
-    for _, pid in _marks(lock):
+def evict(session: Session, lock: str, run: str) -> None:
+    """End the agent that is preparing `run`, as if its launcher had hung up."""
+    for holder, pid in _marks(lock, sockets.owners(_PREFIX), os.getuid()):
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
-            if words.read().endswith(b"\0ddplaunch\0"):  # The pid may be from another container.
+            # The pid may be from another container, and mean another process here.
+            if holder == run and words.read().endswith(b"\0ddplaunch\0"):
                 os.kill(int(pid), signal.SIGHUP)
     deadline = time.monotonic() + 10
-    while holders(lock):
+    while run in holders(lock):
         if time.monotonic() > deadline:
-            raise Refusal("The launch could not be ended.", "Run `ddplaunch down` again.")
+            fix = f"Run `ddplaunch down --run {run}` again."
+            raise Refusal("The launch could not be ended.", fix)
         time.sleep(0.05)
 
 
 def spec_lock(key: str) -> str:
     return f"spec {key}"
+
+
+def origin_lock(origin: str) -> str:
+    """What a run marks to show where it was launched from, even before it has started."""
+    return f"origin {origin}"
 
 
 def workdir_lock(session: Session) -> str:
@@ -72,15 +102,28 @@ def workdir_lock(session: Session) -> str:
     return f"workdir {status.st_dev} {status.st_ino}"
 
 
-def _marks(lock: str) -> list[list[str]]:
-    """Each holder's run and pid."""
-    prefix = f"@{_address(lock)}/"
-    with open("/proc/net/unix", errors="replace") as table:
-        return [line.split()[-1][len(prefix) :].split("/") for line in table if prefix in line]
+def _marks(lock: str, bound: dict[str, int], user: int) -> list[tuple[str, str]]:
+    """The run and the pid in each of `user`'s marks."""
+    pattern = re.compile(rf"{_address(lock)}/([\w-]+)/(\d+)", re.ASCII)
+    matches = (pattern.fullmatch(name) for name, owner in bound.items() if owner == user)
+    return [(match[1], match[2]) for match in matches if match]
 
 
 def _address(lock: str) -> str:
-    return "ddplaunch/" + hashlib.sha256(lock.encode()).hexdigest()[:32]
+    return _PREFIX + hashlib.sha256(lock.encode()).hexdigest()[:32]
+
+
+def _lock_address(lock: str) -> str:
+    """Users share a GPU's lock. A spec's is each user's own, since `~` is."""
+    return _address(f"{lock} of {os.getuid()}" if lock.startswith(spec_lock("")) else lock)
+
+
+def _name(user: int) -> str:
+    if user == os.getuid():
+        return ""
+    with suppress(KeyError):
+        return f"user {pwd.getpwuid(user).pw_name}"
+    return "another user" if user == sockets.UNKNOWN_USER else f"user {user}"
 
 
 def _bind(session: Session, address: str) -> None:

@@ -6,10 +6,10 @@ import json
 import os
 import re
 import secrets
-import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
@@ -18,12 +18,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from ddplaunch.errors import Problem, SpecError
+from ddplaunch.events import Listener, ignore
 from ddplaunch.spec.resolved import Spec
 
 if TYPE_CHECKING:
     from ddplaunch.node.core.outcome import Verdict
 
 FORMAT = 1
+ROOM_NEEDED = 64 << 10
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
@@ -33,30 +35,38 @@ def new_run_id() -> str:
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(2)}"
 
 
-@dataclass(frozen=True)
 class Record:
-    path: Path
+    """What cannot be written is kept in memory, with a warning: a full disk must not cost a run."""
+
+    def __init__(self, path: Path, listener: Listener = ignore) -> None:
+        self.path = path
+        self.listener = listener
+        self._ending: dict[str, Any] = {}  # What we last tried to write to verdict.json.
+        self._is_on_disk = True
 
     @classmethod
     def create(
-        cls, spec: Spec, run: str, keys: dict[str, str], diff: str = "", **details: object
+        cls,
+        spec: Spec,
+        run: str,
+        keys: dict[str, str],
+        diff: str = "",
+        listener: Listener = ignore,
+        **details: object,
     ) -> Record:
-        """The record appears whole or not at all."""
-        home = Path(spec.folder, ".ddplaunch")
-        draft = home / f".{run}-{os.getpid()}"
-        manifest = {"format": FORMAT, "id": run, "spec": asdict(spec), "keys": keys, **details}
-        with _writing(home):
-            home.mkdir(0o700, exist_ok=True)
-            (home / ".gitignore").write_text("*\n")
-            draft.mkdir(0o700)
-            _write_json(draft / "run.json", manifest)
+        record = cls(Path(spec.folder, ".ddplaunch", run), listener)
+        text = json.dumps(
+            {"format": FORMAT, "id": run, "spec": asdict(spec), "keys": keys, **details}
+        )
+        record.manifest = json.loads(text)
+        with record._warning_if_unwritable():
+            _make_home(spec.folder)
+            record.path.mkdir(0o700, exist_ok=True)
             if diff:
-                (draft / "code.diff").write_text(diff, encoding="utf-8")
-            if (home / run).exists():  # Another command has just fetched the same run.
-                shutil.rmtree(draft)
-            else:
-                draft.rename(home / run)
-        return cls(home / run)
+                _write(record.path / "code.diff", diff)
+            if not (record.path / "run.json").exists():  # Another command may have been first.
+                _write(record.path / "run.json", json.dumps(record.manifest, indent=1))
+        return record
 
     @property
     def id(self) -> str:
@@ -94,19 +104,27 @@ class Record:
         return str(self.manifest["keys"][node])
 
     @property
+    def launched_here(self) -> bool:
+        """Not if a command only looked at the run, nor if the record came with a copied project."""
+        first = os.path.join(self.manifest["spec"]["folder"], ".ddplaunch", self.id)
+        is_copy = os.path.exists(first) and not os.path.samefile(first, self.path)
+        return "facts" in self.manifest and not is_copy
+
+    @property
     def verdict(self) -> Verdict | None:
-        verdict: Verdict | None = self._ending.get("verdict")
+        verdict: Verdict | None = self._read_ending().get("verdict")
         return verdict
 
     @property
     def complete(self) -> bool:
         """Whether the nodes have nothing more to give."""
-        return bool(self._ending.get("complete"))
+        return bool(self._read_ending().get("complete"))
 
     def save_verdict(self, verdict: Verdict | None, complete: bool) -> None:
         if not self.complete:
-            with _writing(self.path):
-                _write_json(self.path / "verdict.json", {"verdict": verdict, "complete": complete})
+            self._ending = ending = {"verdict": verdict, "complete": complete}
+            with self._warning_if_unwritable():
+                _write(self.path / "verdict.json", json.dumps(ending, indent=1))
 
     @property
     def logs(self) -> Path:
@@ -120,10 +138,20 @@ class Record:
         # The names come from a node, which has no say in where we write.
         return self.logs / f"attempt{int(attempt)}" / f"{name}.{stream}.log".replace("/", "_")
 
-    @property
-    def _ending(self) -> dict[str, Any]:
+    def _read_ending(self) -> dict[str, Any]:
         path = self.path / "verdict.json"
-        return _read_json(path) if path.exists() else {}
+        return _read_json(path) if self._is_on_disk and os.path.exists(path) else self._ending
+
+    @contextmanager
+    def _warning_if_unwritable(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._is_on_disk:
+                self._is_on_disk = False
+                what = f"The run's record cannot be written: {error.strerror}."
+                fix = f"The nodes keep its logs and verdict, for `ddplaunch logs --run {self.id}`."
+                self.listener(Problem(str(self.path.parent), what, fix, warning=True))
 
 
 def records(folder: str) -> list[Record]:
@@ -142,6 +170,21 @@ def own_records(spec: Spec) -> Iterator[Record]:
     return (r for r in records(spec.folder)[::-1] if r.manifest["spec"]["name"] == spec.name)
 
 
+def launches(spec: Spec) -> Iterator[Record]:
+    """The records of the runs that were launched from this folder, newest first."""
+    return (record for record in own_records(spec) if record.launched_here)
+
+
+def check_writable(folder: str) -> None:
+    try:
+        with tempfile.TemporaryFile(dir=_make_home(folder)) as file:
+            file.write(bytes(ROOM_NEEDED))
+    except OSError as error:
+        what = f"The new run's record cannot be written: {error.strerror}."
+        fix = "Make room there, or stop the old run yourself with `ddplaunch down`."
+        raise SpecError(Problem(folder, what, fix)) from error
+
+
 def find_record(spec: Spec, run: str | None) -> Record | None:
     """The latest, or the one whose id begins or ends with `run`."""
     if run is None:
@@ -158,23 +201,26 @@ def _spec_reader() -> TypeAdapter[Spec]:
     return TypeAdapter(Spec)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        what = f"Cannot write the run's record: {error.strerror}."
-        fix = "Keep the spec in a folder that you can write to, on a disk with free space."
-        raise SpecError(Problem(str(path), what, fix)) from error
+def _make_home(folder: str) -> Path:
+    home = Path(folder, ".ddplaunch")
+    home.mkdir(0o700, exist_ok=True)
+    if not (home / ".gitignore").exists():
+        _write(home / ".gitignore", "*\n")
+    return home
 
 
-def _write_json(path: Path, content: object) -> None:
+def _write(path: Path, text: str) -> None:
+    """The file appears whole or not at all."""
     draft = path.with_name(f".{path.name}-{secrets.token_hex(4)}")
-    with draft.open("w") as file:
-        file.write(json.dumps(content, indent=1))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -62,6 +62,28 @@ def test_a_record_is_private_complete_and_without_secrets_and_can_be_run_again(c
     assert [run["state"] for run in stage.json("runs")] == ["succeeded", "succeeded"]
 
 
+def test_a_secret_in_the_spec_is_stored_and_shown_by_name_and_read_anew(cluster):
+    (host,) = Stage(cluster, 1, pass_env=["TOKEN"]).hosts
+    host.write("tell.py", "import os, sys; print(*sys.argv[1:], os.environ['AUTH'])")
+    secret = "s3c\\ré't-value"
+    overrides = ["run=tell.py", f"env.AUTH=key {secret}", f"restart_args=[{secret}]"]
+    overrides.append(f'on_exit=test -n "{secret}"')
+    words = [*(word for text in overrides for word in ("--set", text)), "--", f"--token={secret}"]
+    for command in (["plan"], ["plan", "--json"], ["check"], ["check", "--json"]):
+        shown = cluster.ddplaunch(*command, *words, env={"TOKEN": secret})
+        assert "--token=<TOKEN>" in shown.stdout, shown.stderr
+        assert "s3c" not in shown.stdout + shown.stderr
+    up = cluster.ddplaunch("up", *words, env={"TOKEN": secret})
+    assert up.stdout == f"[gpu1 0] --token={secret} key {secret}\n", up.stderr
+    tops = (cluster.project, host.home / ".local")
+    files = [path for top in tops for path in top.rglob("*") if path.is_file()]
+    with_secret = [path for path in files if b"s3c" in path.read_bytes()]
+    assert {path.parent.name for path in with_secret} == {"attempt0", "spool"}  # The job's output.
+    again = cluster.ddplaunch("rerun", env={"TOKEN": "rotated"})
+    assert again.stdout == "[gpu1 0] --token=rotated key rotated\n", again.stderr
+    assert "Export TOKEN" in cluster.ddplaunch("rerun").stderr
+
+
 def test_a_secret_is_in_no_command_line_and_no_verdict(cluster):
     stage = Stage(cluster, 1, pass_env=["TOKEN"])
     up = stage.begin("up", env={"TOKEN": SECRET})

@@ -1,0 +1,22 @@
+"""How `up` and `rerun` go about a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from ddplaunch.spec.resolved import Spec
+
+
+@dataclass(frozen=True)
+class Options:
+    replace: bool = False  # Stop this spec's run first, if it has one.
+    setup: bool = True
+    overwrite: bool = False  # Let `sync` replace files that were edited on a node.
+    skip_checks: Collection[str] = ()
+    allow_changed_code: bool = False  # For `rerun`.
+    confirm: Callable[[str], bool] | None = None  # Asked before a large upload or changed code.
+
+    def prepares(self, spec: Spec) -> bool:
+        """Whether `sync` or `setup` will change the nodes before the job starts."""
+        return bool(spec.sync or (self.setup and any(node.setup for node in spec.machines)))
