@@ -71,7 +71,9 @@ def _translate(glob: str) -> str:
     glob = re.sub(r"\[:(\w+):\]", lambda match: _POSIX_CLASSES.get(match[1], ""), glob)
     expression = GitIgnoreSpecPattern.pattern_to_regex(glob + kind)[0] or "(?!)"
     expression = re.sub(r"(?<!\\)\[\^(?!/)", "(?!/)[^", expression)  # `[!a]` never matches a slash.
-    return re.compile(re.sub(r"\(\?P<\w+>", "(?:", expression)).pattern
+    if "[" in glob:
+        re.compile(expression)  # A bad range must fail here, not once it is joined to the others.
+    return re.sub(r"\(\?P<\w+>", "(?:", expression)
 
 
 def _join(expressions: list[str]) -> re.Pattern[str]:

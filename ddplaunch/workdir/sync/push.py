@@ -24,6 +24,7 @@ from ddplaunch.remote.cluster import each
 from ddplaunch.spec.names import fold
 from ddplaunch.spec.resolved import Sync
 from ddplaunch.units import size
+from ddplaunch.workdir.listing import some
 from ddplaunch.workdir.sync.archive import Archive
 from ddplaunch.workdir.sync.changes import Changes, biggest_parts, compare, union
 from ddplaunch.workdir.sync.delivery import Delivery
@@ -174,7 +175,7 @@ def _check(agent: Agent, changes: Changes, scan: Scan, tree: Tree, overwrite: bo
         "In a folder on the node where you have a file or a link": forecast["in_the_way"],
     }
     fix = "Fetch the node's with `ddplaunch pull`, or replace it with `--overwrite`."
-    found = [f"{what}: {_some(paths)}." for what, paths in conflicts.items() if paths]
+    found = [f"{what}: {some(paths)}." for what, paths in conflicts.items() if paths]
     if found and not overwrite:
         raise ClusterError(*(Problem(agent.node.name, what, fix) for what in found))
     return changes.writes or forecast["removes"]
@@ -218,10 +219,10 @@ def _tell(receipts: dict[Agent, Receipt], listener: Listener) -> None:
         node = agent.node.name
         for reason, why in _WHY_KEPT.items():
             if kept := [path for path, its in receipt["kept"].items() if its == reason]:
-                what = f"No longer synced, but kept since {why}: {_some(kept)}."
+                what = f"No longer synced, but kept since {why}: {some(kept)}."
                 listener(Problem(node, what, "Remove what you do not need there.", warning=True))
         if receipt["removed"]:
-            removals[_some(receipt["removed"], 20)].append(node)
+            removals[some(receipt["removed"], 20)].append(node)
         if receipt["overwritten"]:
             listener(Notice(f"{node}: what was overwritten is in {receipt['overwritten']}."))
     for paths, nodes in removals.items():
@@ -234,8 +235,3 @@ def _synced(node: str, owner: str, receipt: Receipt | None) -> Synced:
         return Synced(node, shares=None if owner == node else owner)
     removed, kept = tuple(sorted(receipt["removed"])), receipt["kept"]
     return Synced(node, receipt["files"], receipt["bytes"], len(removed), None, removed, kept)
-
-
-def _some(paths: Collection[str], count: int = 5) -> str:
-    more = f" and {len(paths) - count} more" if len(paths) > count else ""
-    return ", ".join(sorted(paths)[:count]) + more

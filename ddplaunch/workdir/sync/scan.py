@@ -126,7 +126,7 @@ class Folder:
         while waiting:
             folder = waiting.pop()
             prefix, rules = folder + "/" * bool(folder), self._rules_in(folder)
-            for entry in list(os.scandir(self._root / folder)):
+            for entry in list(os.scandir(f"{self._root}/{folder}")):
                 path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
                 by_git = ignored(rules, self._base + path, is_folder)
                 by_spec = self._exclude.verdict(self._base + path, is_folder)
@@ -149,7 +149,7 @@ class Folder:
         if folder not in self._rules:
             above = self._rules_in(folder.rpartition("/")[0]) if folder else self._inherited
             base = self._base + folder + "/" * bool(folder)
-            self._rules[folder] = _rules(Path(self._root, folder, ".gitignore"), base) + above
+            self._rules[folder] = _rules(f"{self._root}/{folder}/.gitignore", base) + above
         return self._rules[folder]
 
 
@@ -181,7 +181,7 @@ def _inherited(source: Path) -> tuple[str, list[Rules]]:
     return base, rules
 
 
-def _rules(file: Path, base: str) -> list[Rules]:
+def _rules(file: str | Path, base: str) -> list[Rules]:
     if not os.path.isfile(file):
         return []
-    return [Rules(file.read_text("utf-8-sig", "surrogateescape").split("\n"), base)]
+    return [Rules(Path(file).read_text("utf-8-sig", "surrogateescape").split("\n"), base)]
