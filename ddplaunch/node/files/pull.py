@@ -6,10 +6,13 @@ import glob
 import hashlib
 import os
 import stat
-from typing import Iterator, NamedTuple
+import time
+from contextlib import suppress
+from typing import NamedTuple
 
 from ..rpc.session import Refusal, Session
 from .signatures import BLOCK, content, stamp
+from .writers import Writers
 
 MOST_FILES = 100_000
 
@@ -22,31 +25,36 @@ class File(NamedTuple):
     modified: int  # In nanoseconds.
     stamp: int
     link: str | None
+    device: int
+    inode: int
+    pattern: str  # The first that matched it.
+    is_open: bool = False  # For writing.
+    is_being_written: bool = False  # It is open, or has just been seen to change.
 
 
-def find(session: Session, patterns: list[str]) -> list[str]:
-    """Sends {"file": File} and {"unreadable": why}. Returns the patterns that matched."""
-    matched = []
-    names: set[str] = set()
-    for pattern in patterns:
-        expanded = os.path.expanduser(pattern)
-        literal = os.path.normpath(os.path.join(session.workdir, expanded))
-        if os.path.exists(literal):
-            paths = [literal]
-        else:
-            wild = os.path.join(glob.escape(session.workdir), expanded)
-            paths = sorted({os.path.normpath(path) for path in glob.glob(wild, recursive=True)})
-        for path in paths:
-            for file in _files(session, path, follow=path == literal):
-                if file.name not in names:
-                    names.add(file.name)
-                    session.send({"file": file})
-                if len(names) > MOST_FILES:
-                    what = f"`pull` takes up to {MOST_FILES:,} files from a node."
-                    raise Refusal(what, "Pull fewer at a time, or pack them with tar first.")
-        if paths:
-            matched.append(pattern)
-    return matched
+def find(session: Session, patterns: list[str], quiet: float) -> list[str]:
+    """Sends {"file": File} and {"unreadable": why}. Returns the patterns that matched.
+
+    A writer may close its file between two pieces, or be on another machine. So a file that changed
+    in the last `quiet` seconds is watched until that long has passed.
+    """
+    earlier = listing = _Listing(session.workdir, patterns)
+    newest = max((file.modified for file in listing.files.values()), default=0) / 1e9
+    if (wait := min(quiet, newest + quiet - time.time())) > 0:
+        time.sleep(wait)
+        listing = _Listing(session.workdir, patterns)
+    writers = Writers()
+    for why in listing.unreadable:
+        session.send({"unreadable": why})
+    for name, file in listing.files.items():
+        if not file.link:
+            is_open = writers.has_open(file.path, file.device, file.inode)
+            before = earlier.files.get(name)
+            # Another inode is a finished file that was renamed into place.
+            has_changed = not before or (before != file and before.inode == file.inode)
+            file = file._replace(is_open=is_open, is_being_written=is_open or has_changed)
+        session.send({"file": file})
+    return listing.matched
 
 
 def stream(session: Session, wanted: list[tuple[File, int]]) -> None:
@@ -64,7 +72,14 @@ def stream(session: Session, wanted: list[tuple[File, int]]) -> None:
 
 
 def digests(session: Session, files: list[tuple[str, int]]) -> list[str]:
-    return [digest(path, size) for path, size in files]
+    """Empty for a file that has gone."""
+
+    def attempt(path: str, size: int) -> str:
+        with suppress(FileNotFoundError):
+            return digest(path, size)
+        return ""
+
+    return [attempt(path, size) for path, size in files]
 
 
 def digest(path: str, size: int) -> str:
@@ -75,19 +90,51 @@ def digest(path: str, size: int) -> str:
     return state.hexdigest()
 
 
-def _files(session: Session, path: str, follow: bool = False) -> Iterator[File]:
-    try:
-        status = os.stat(path, follow_symlinks=follow)
-        if stat.S_ISDIR(status.st_mode):
-            for name in sorted(set(os.listdir(path)) - {".ddplaunch"}):
-                yield from _files(session, os.path.join(path, name))
-        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            inside = path.startswith(session.workdir + "/")
-            name = path[len(session.workdir) if inside else 0 :].lstrip("/")
-            link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
-            size, mode, modified = status.st_size, status.st_mode, status.st_mtime_ns
-            yield File(path, name, size, mode, modified, stamp(status), link)
-    except FileNotFoundError:  # A running job rotates its checkpoints.
-        pass
-    except OSError as error:
-        session.send({"unreadable": f"{path}: {error.strerror}"})
+class _Listing:
+    def __init__(self, workdir: str, patterns: list[str]) -> None:
+        self.files: dict[str, File] = {}  # By name.
+        self.matched: list[str] = []
+        self.unreadable: list[str] = []
+        self._workdir = workdir
+        for pattern in patterns:
+            expanded = os.path.expanduser(pattern)
+            literal = os.path.normpath(os.path.join(workdir, expanded))
+            if os.path.exists(literal):
+                paths = [literal]
+            else:
+                wild = os.path.join(glob.escape(workdir), expanded)
+                paths = sorted({os.path.normpath(path) for path in glob.glob(wild, recursive=True)})
+            for path in paths:
+                self._add(path, pattern, follow=path == literal)
+            if paths:
+                self.matched.append(pattern)
+
+    def _add(self, path: str, pattern: str, follow: bool = False) -> None:
+        try:
+            status = os.stat(path, follow_symlinks=follow)
+            if stat.S_ISDIR(status.st_mode):
+                for name in sorted(set(os.listdir(path)) - {".ddplaunch"}):
+                    self._add(os.path.join(path, name), pattern)
+            elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                inside = path.startswith(self._workdir + "/")
+                name = path[len(self._workdir) if inside else 0 :].lstrip("/")
+                file = File(
+                    path=path,
+                    name=name,
+                    size=status.st_size,
+                    mode=status.st_mode,
+                    modified=status.st_mtime_ns,
+                    stamp=stamp(status),
+                    link=os.readlink(path) if stat.S_ISLNK(status.st_mode) else None,
+                    device=status.st_dev,
+                    inode=status.st_ino,
+                    pattern=pattern,
+                )
+                self.files.setdefault(name, file)
+        except FileNotFoundError:  # A running job rotates its checkpoints.
+            pass
+        except OSError as error:
+            self.unreadable.append(f"{path}: {error.strerror}")
+        if len(self.files) > MOST_FILES:
+            what = f"`pull` takes up to {MOST_FILES:,} files from a node."
+            raise Refusal(what, "Pull fewer at a time, or pack them with tar first.")

@@ -17,8 +17,11 @@ from ddplaunch.remote.cluster import each
 from ddplaunch.workdir.pull.destination import Destination
 from ddplaunch.workdir.pull.download import Download, Pulled, unreadable
 from ddplaunch.workdir.pull.merge import one_of_each
+from ddplaunch.workdir.pull.replacement import Replacements
 
 __all__ = ["PullReport", "Pulled", "pull"]
+
+QUIET = 2.0  # A file that is closed and has not changed for this long is no longer being written.
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,25 @@ def pull(
         with closing(Destination(destination)) as folder:
             if is_new and not merge:  # Or the next sync would send every node's copy to all.
                 (destination / ".gitignore").write_text("*\n")
+            replacements = {pattern: Replacements() for pattern in patterns}
             downloads = {
-                agent: Download(agent, folder, "" if merge else f"{agent.node.name}/", listener)
+                agent.node.name: Download(agent, folder, merge, replacements, listener)
                 for agent in agents
             }
-            pulled = each(lambda agent: downloads[agent].run(listings[agent]), agents)
+            each(lambda agent: downloads[agent.node.name].run(listings[agent]), agents)
+            for group in replacements.values():
+                if problem := group.reason_to_wait():
+                    problems.append(problem)
+                    continue
+                for copy in group.ready:
+                    downloads[copy.node].put_in_place(copy.file)
     except OSError as error:
         what = f"Cannot write in {destination}: {error.strerror}."
         raise SpecError(Problem("", what, "Correct that and pull again, which resumes.")) from None
-    problems += [problem for download in downloads.values() for problem in download.problems]
+    problems[:0] = (problem for download in downloads.values() for problem in download.problems)
     if problems:
         raise ClusterError(*problems)
-    return PullReport(destination, tuple(pulled))
+    return PullReport(destination, tuple(download.result() for download in downloads.values()))
 
 
 def _find(
@@ -71,7 +81,7 @@ def _find(
 
     def find(agent: Agent) -> list[File]:
         files = []
-        call = agent.begin(remote.find, patterns)
+        call = agent.begin(remote.find, patterns, QUIET)
         for head, _ in call:
             if "unreadable" in head:
                 problems.append(unreadable(agent.node.name, head["unreadable"]))
@@ -85,4 +95,16 @@ def _find(
     for pattern in patterns:
         if pattern not in matched:
             problems.append(Problem("", f"Nothing matches `{pattern}` on any node.", fix))
-    return listings, problems
+    return _with_shared_writers(listings), problems
+
+
+def _with_shared_writers(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:
+    """On a shared disk, only the writer's own node sees that a file is open."""
+    opened = {(f.name, f.inode) for files in listings.values() for f in files if f.is_open}
+    return {
+        agent: [
+            f._replace(is_open=True, is_being_written=True) if (f.name, f.inode) in opened else f
+            for f in files
+        ]
+        for agent, files in listings.items()
+    }

@@ -1,4 +1,4 @@
-"""The local folder that `pull` fills. Nothing gets out of it, and only pull's own work is replaced.
+"""The local folder that `pull` fills. It writes nowhere else, and replaces only its own copies.
 
 It keeps a ledger of what was written, and the files that have partly arrived.
 """
@@ -22,11 +22,11 @@ _STATE = ".ddplaunch/pull"
 
 
 class NotPulled(Exception):
-    """Why one file cannot be written: what, and the fix."""
+    """Why one file was left out: what, and the fix."""
 
 
 class Destination:
-    """Names are paths inside the folder. An `origin` is one state of one node's file."""
+    """Names are paths inside the folder. An `origin` names one version of a node's file."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -70,7 +70,7 @@ class Destination:
         return origin if local == stamp(status) else None
 
     def partial(self, name: str, origin: str) -> Path:
-        """Where the file grows. What had arrived of another origin is thrown away."""
+        """Where the file is downloaded to. A partial copy of another version is deleted."""
         path = self.root / _STATE / f"{_short(name)}.{_short(origin)}"
         if (earlier := self._partials.pop(path.stem, path)) != path:
             earlier.unlink(missing_ok=True)
@@ -85,6 +85,9 @@ class Destination:
             partial.symlink_to(file.link)
         else:
             partial.chmod(file.mode & 0o777 | 0o600)
+            if status:  # Or a power cut could leave neither copy.
+                with partial.open("rb") as arrived:
+                    os.fsync(arrived.fileno())
             os.utime(partial, ns=(file.modified, file.modified))
         target.parent.mkdir(parents=True, exist_ok=True)
         partial.replace(target)
@@ -93,12 +96,12 @@ class Destination:
 
     @staticmethod
     def in_the_way(path: Path) -> NotPulled:
-        what = f"{path} is in the way, and is not pull's to replace."
+        what = f"{path} is in the way: pull did not write it, or it has been edited since."
         return NotPulled(what, "Move it, or pull into another folder.")
 
 
 def stays_inside(name: str, target: str) -> bool:
-    """Whether a link does. A `..` after a name could climb out through another link."""
+    """Whether a link points into the folder. A `..` after a name could leave by another link."""
     parts = [part for part in target.split("/") if part not in ("", ".")]
     ups = parts.count("..")
     return not posixpath.isabs(target) and ".." not in parts[ups:] and ups <= name.count("/")

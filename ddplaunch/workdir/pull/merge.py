@@ -25,7 +25,8 @@ def one_of_each(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:
         return {file.name: (file.size, file.link, digest.get(file)) for file in files}
 
     nodes = [agent.node.name for agent in listings]
-    if problems := clashes(dict(zip(nodes, each(contents, listings), strict=True))):
+    changing = {file.name for files in listings.values() for file in files if file.is_being_written}
+    if problems := _clashes(dict(zip(nodes, each(contents, listings), strict=True)), changing):
         raise ClusterError(*problems[:_MOST_CLASHES])
     first: dict[str, Agent] = {}
     return {
@@ -34,7 +35,7 @@ def one_of_each(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:
     }
 
 
-def clashes(contents: dict[str, dict[str, object]]) -> list[Problem]:
+def _clashes(contents: dict[str, dict[str, object]], changing: set[str]) -> list[Problem]:
     """`contents` has, by node and name, a value that is equal for equal files."""
     first: dict[str, tuple[str, object]] = {}
     problems: dict[str, Problem] = {}
@@ -47,5 +48,7 @@ def clashes(contents: dict[str, dict[str, object]]) -> list[Problem]:
             if content != expected:
                 what = f"{name} differs from the one on {other}, so they cannot be merged."
                 fix = "Pull without `--merge`, or with a pattern that leaves it out."
+                if name in changing:
+                    fix = f"It is being written. {fix}"
                 problems.setdefault(name, Problem(node, what, fix))
     return list(problems.values())

@@ -12,11 +12,6 @@ BIG = "0123456789" * 300_000
 IGNORED = {".gitignore": "*\n"}
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def test_files_folders_globs_and_absolute_paths(connect, tmp_path, out):
     wanted = {"ckpt/1/w": "w", "ckpt/last": "-> 1", "x/y/a.log": "log", "r[1].txt": ""}
     write(tmp_path / "a [1]", {**wanted, "other": "no"})
