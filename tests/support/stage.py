@@ -138,8 +138,11 @@ def held(host, what):
 
 
 def block_port(host, port):
-    rule = f"tcp dport {port} drop;"
-    host.nft(f"table ip block {{ chain in {{ type filter hook input priority 0; {rule} }}; }}")
+    chains = (
+        f"chain {hook} {{ type filter hook {hook} priority 0; tcp {end} {port} drop; }};"
+        for hook, end in (("input", "dport"), ("output", "sport"))
+    )
+    host.nft(f"table ip block {{ {' '.join(chains)} }}")
 
 
 def link_port(host):

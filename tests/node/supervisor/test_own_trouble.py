@@ -101,11 +101,11 @@ def test_ranks_that_lose_a_dead_node_get_a_verdict_that_names_it(cluster, victim
     stage = Stage(cluster, 2, "--gloo")
     dead, survivor = stage.hosts[victim], stage.hosts[1 - victim]
     up = stage.up()
+    block(dead, cluster.launcher, action=RESET)
     send(dead, "guard")
     send(dead, "supervisor")
-    block(dead, cluster.launcher, action=RESET)
     assert up.wait() == 1
-    assert f"{dead.name}{',' * (not victim)} was lost: it is silent" in up.err
+    assert f"{dead.name}{',' * (not victim)} was lost: it is silent" in up.err, up.err
     assert not pids(survivor, "guard")
     dead.power_off()
 
