@@ -72,8 +72,10 @@ def push(
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced=())
         pack = cache(partial(Archive, scan, tree, overwrite))
         delivery = Delivery(changes, pack, listener)
-        delivery.run()
-    _tell(delivery.receipts, listener)
+        try:
+            delivery.run()
+        finally:  # One node's failure does not undo what happened on the others.
+            _tell(dict(delivery.receipts), listener)
     nodes = (_synced(a.node.name, surveys[a]["owner"], delivery.receipts.get(a)) for a in agents)
     return SyncReport(tuple(nodes), sum(delivery.uploads))
 

@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from ddplaunch.errors import ClusterError, Problem
-from ddplaunch.events import Notice
+from ddplaunch.events import Notice, Step
 from ddplaunch.node.files.sync.protection import LARGE
 from ddplaunch.node.state import locks
+from tests.support.cluster import wait_until
 from tests.workdir.trees import CODE, read, write
 
 DATA = {"data/a": "samples " * 100, "data/deep/b": "labels"}
@@ -182,3 +183,20 @@ def test_only_a_real_removal_disturbs_a_running_job(sync, source, connect):
     (source / "train.py").unlink()
     with pytest.raises(ClusterError, match="Run run-7"):
         sync()
+
+
+def test_removals_are_listed_even_if_another_node_fails(sync, source, node, tmp_path):
+    sync("a", "b")
+    (source / "latest").unlink()
+    write(source, {"train.py": "changed"})
+    events = []
+
+    def meddle(event):
+        events.append(event)
+        if isinstance(event, Step) and event.node == "n1" and event.total and not event.done:
+            wait_until(lambda: (node / "train.py").read_text() == "changed")
+            write(tmp_path / "b", {"train.py": "just now"})
+
+    with pytest.raises(ClusterError, match="n1"):
+        sync("a", "b", listener=meddle)
+    assert any("n0: removed latest" in e.text for e in events if isinstance(e, Notice))
