@@ -16,7 +16,7 @@ from typing import BinaryIO, Callable, Iterator
 
 from ..rpc.session import Refusal
 from ..state.layout import Layout
-from ..system import processes
+from ..system import machine
 from . import handoff_socket
 
 NO_FOLDER, NO_FILE, WHOLE = "nofolder", "nofile", "whole"  # Or the size of an unterminated file.
@@ -105,7 +105,7 @@ def _path() -> str:
 
 
 def _machine() -> str:
-    return re.sub(r"\W", "", f"{processes.boot()}_{os.stat('/proc/self/ns/net').st_ino}")
+    return re.sub(r"\W", "", f"{machine.identity('pid')}_{os.stat('/proc/self/ns/net').st_ino}")
 
 
 @contextmanager

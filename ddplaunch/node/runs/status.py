@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from ..core.outcome import Stack
 from ..rpc.session import Refusal, Session
-from ..state import control
+from ..state import control, scratch
 from ..state.journal import State, read_state
 from ..state.layout import Layout
 
@@ -19,6 +19,8 @@ class Status(TypedDict):
 def status(session: Session, key: str, run: str) -> Status:
     where = Layout(key, run)
     live = control.ask(where, "status")
+    if live is None:
+        scratch.remove(where)  # In case its guard was killed.
     state = live.pop("state", None) if live else None
     return {"state": state or read_state(where.journal), "live": live}
 

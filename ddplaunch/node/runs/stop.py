@@ -10,7 +10,7 @@ from ..rpc.session import Refusal, Session
 from ..state import control, layout, scratch
 from ..state.journal import State, read_state
 from ..state.layout import Layout
-from ..system import processes
+from ..system import machine, processes
 from ..system.processes import Identity
 from .status import Status, status
 
@@ -85,4 +85,4 @@ def _stop_ranks(where: Layout, grace: float, number: int) -> None:
 
 def _guard(state: State) -> Identity | None:
     """None if the journal is from before a reboot, or from another machine with this home."""
-    return Identity(*state["guard"]) if state.get("boot") == processes.boot() else None
+    return Identity(*state["guard"]) if state.get("boot") == machine.identity("pid") else None

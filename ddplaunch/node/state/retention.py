@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, Sequence
 
-from ..system import processes
+from ..system import machine
 from . import control, layout, spool
 from .journal import read_state
 from .layout import Layout
@@ -54,7 +54,7 @@ def prune() -> None:
 
 def _has_ended(where: Layout) -> bool:
     state = read_state(where.journal)
-    if state.get("boot") == processes.boot():
+    if state.get("boot") == machine.identity("pid"):
         return not control.is_running(where)
     # It ran before a reboot, or runs on another machine that shares this home folder.
     return "verdict" in state or time.time() - os.path.getmtime(where.spool) > ABANDONED

@@ -15,7 +15,7 @@ from ..state import locks
 from ..state.journal import Journal, State
 from ..state.layout import Layout
 from ..state.recorder import make_folder
-from ..system import processes
+from ..system import machine, processes
 from ..system.sockets import listen_everywhere, reserve_port
 from . import guard
 from .context import Context, Shared
@@ -85,7 +85,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
         try:
             processes.detach()
             identity = list(processes.identify(os.getpid()) or ())
-            state.update({"boot": processes.boot(), "guard": identity})
+            state.update({"boot": machine.identity("pid"), "guard": identity})
             _write_journal(layout, state)
             os.close(detached)
             os.close(tell)

@@ -164,12 +164,6 @@ def output(process: subprocess.Popen[bytes], timeout: float | None = None) -> It
         process.stdout.close()
 
 
-def boot() -> str:
-    """Identities mean something only within one boot and one PID namespace."""
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
-
-
 def identify(pid: int) -> Identity | None:
     process = look_up(pid)
     return process.identity if process else None
