@@ -12,8 +12,9 @@ DEFAULT_SPEC = "cluster.yaml"
 _TAKE_RUN = {"status", "logs", "down", "stacks", "top", "rerun"}
 _TAKE_ARGS = {"up", "check", "plan"}
 _TAKE_NODES = {*_TAKE_ARGS, "sync", "exec", "pull"}
-_COMMAND = re.compile(rf"`ddplaunch ({'|'.join({*_TAKE_RUN, *_TAKE_NODES, 'runs'})})( [^`]*)?`")
-_QUOTED_OUTPUT = re.compile(r" *(\x1b\[[\d;]*m)?│")
+_COMMAND = rf"`ddplaunch ({'|'.join({*_TAKE_RUN, *_TAKE_NODES, 'runs'})})( [^`\n]*)?`"
+# From here to the end of its line, a message quotes the job.
+_QUOTATION = r"(?:│| raised [\w.]+: ).*"
 
 
 @dataclass
@@ -28,13 +29,11 @@ class Hints:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
     def complete(self, message: str) -> str:
-        return "\n".join(
-            line if _QUOTED_OUTPUT.match(line) else _COMMAND.sub(self._command, line)
-            for line in message.split("\n")
-        )
+        return re.sub(f"{_COMMAND}|{_QUOTATION}", self._command, message)
 
     def _command(self, match: re.Match[str]) -> str:
-        name = match[1]
+        if not (name := match[1]):
+            return match[0]
         options, dashes, after = (match[2] or "").partition(" -- ")
         words = [] if self.spec == DEFAULT_SPEC else [self.spec]
         for override in self.overrides:

@@ -33,13 +33,8 @@ class Holder:
 
     @property
     def problem(self) -> Problem:
-        run = f"run {self.run}" if self.run else "another run"
         who = (
-            self.user
-            if self.user and not self.run
-            else f"{run} of {self.user}"
-            if self.user
-            else run
+            " of ".join(filter(None, (self.run and f"run {self.run}", self.user))) or "another run"
         )
         choice = f" --run {self.run}" if self.run else ""
         down = f"stop it with `ddplaunch down{choice}`"
@@ -52,8 +47,10 @@ class Holder:
             what, fix = f"This spec's lock is held by {who}.", "Give the spec another `name`."
         else:
             what = f"This spec is already running, as {who}."
-            fix = f"Follow it with `ddplaunch logs -f{choice}`, or {down}"
-            fix += " or `--replace`." if self.is_own else ". It was not launched from this folder."
+            fix = f"Follow it with `ddplaunch logs -f{choice}`, {down}"
+            fix += (
+                ", or add `--replace`." if self.is_own else ", or wait. It was launched elsewhere."
+            )
             fix += " To run both, give one of them another `name`."
         return Problem(self.node, what, fix)
 

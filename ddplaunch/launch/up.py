@@ -28,7 +28,7 @@ from ddplaunch.remote.cluster import Ask, Cluster, each
 from ddplaunch.run.handle import Run
 from ddplaunch.run.identity import labels
 from ddplaunch.run.record import drift
-from ddplaunch.run.record.folder import Record, find_record, new_run_id
+from ddplaunch.run.record.folder import Record, find_record, new_run_id, own_records
 from ddplaunch.run.search import NoRun
 from ddplaunch.spec import variables
 from ddplaunch.spec.command import entry
@@ -73,7 +73,8 @@ def rerun(
     ask: Ask | None = None,
 ) -> Run:
     """Launch what a record holds, after saying what has changed since."""
-    record = find_record(spec, run)
+    launched = (record for record in own_records(spec) if "facts" in record.manifest)
+    record = find_record(spec, run) if run else next(launched, None)
     if not record or "facts" not in record.manifest:
         what = f"There is no record here of the launch of {f'run {run}' if run else spec.name}."
         raise NoRun(Problem("", what, "Use `rerun` on the machine that launched it, or `up`."))
@@ -94,7 +95,7 @@ def check(
 
     With `bandwidth`, a cluster that passes also runs an all-reduce.
     """
-    _validate(skip_checks)
+    _refuse_unknown_checks(skip_checks)
     prepared = not _DEFAULTS.prepares(spec)
     if spec.sync and not os.path.isdir(spec.sync.source):
         raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
@@ -117,18 +118,20 @@ def check(
 def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | None) -> Run:
     if not spec.run:
         raise SpecError(Problem("", "The spec has no `run`.", "Add one, such as `run: train.py`."))
-    _validate(options.skip_checks)
+    _refuse_unknown_checks(options.skip_checks)
     listener, run = cluster.listener, new_run_id()
-    passed = variables.secrets(spec, os.environ)
-    if passed:
-        listener(Notice(f"Forwarding {', '.join(passed)}."))
+    forwarded = variables.secrets(spec, os.environ)
+    if forwarded:
+        listener(Notice(f"Forwarding {', '.join(forwarded)}."))
     with ExitStack() as undo:
         undo.enter_context(cluster)
         scan = Scan(spec.sync) if spec.sync else None
-        agents = cluster.agents(spec.machines, passed)
+        agents = cluster.agents(spec.machines, forwarded)
         source = _code(cluster, spec) if before else None
         if before and source:
-            _allow(drift.code_drift(before.manifest["code"], source), options, listener)
+            _allow_changed_code(
+                drift.code_drift(before.manifest["code"], source), options, listener
+            )
         prepared = not options.prepares(spec)
         if options.replace:
             stop_old_runs(cluster, spec, agents, scan, options)
@@ -151,7 +154,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
             tunnels.open_all(spec, run, agents, found, listener)
         plan, shown = _plan(cluster, spec, agents, run, found)
-        record = _record(shown, facts, reading.result(), passed, concealed_names(spec), listener)
+        record = _record(shown, facts, reading.result(), forwarded, concealed_names(spec), listener)
         started = Run(cluster, record, {agent.node.name: agent for agent in agents})
         _start(started, plan, agents, listener)
         undo.pop_all()
@@ -208,7 +211,7 @@ def _record(
     plan: Plan,
     facts: dict[str, Facts],
     source: code.Code,
-    passed: dict[str, str],
+    forwarded: dict[str, str],
     concealed: list[str],
     listener: Listener,
 ) -> Record:
@@ -217,11 +220,11 @@ def _record(
         plan.spec,
         plan.job["run"],
         keys,
-        redact(source["diff"], passed),
+        redact(source["diff"], forwarded),
         listener,
         code={"commit": source["commit"], "files": source["files"]},
         commands=plan.commands,
-        forwarded=list(passed),
+        forwarded=list(forwarded),
         concealed=concealed,
         facts=facts,
     )
@@ -233,9 +236,9 @@ def _code(cluster: Cluster, spec: Spec) -> code.Code:
     return cluster.visit(spec.nodes[0], lambda agent: agent.call(code.in_workdir, entry(spec.run)))
 
 
-def _allow(change: str | None, options: Options, listener: Listener) -> None:
+def _allow_changed_code(change: str | None, options: Options, listener: Listener) -> None:
     if not change:
-        listener(Notice("The code is as it was recorded."))
+        listener(Notice("No change was found in the code."))
     elif options.allow_changed_code:
         listener(Problem("", change, warning=True))
     elif not (options.confirm and options.confirm(f"{change} Run it all the same?")):
@@ -243,7 +246,7 @@ def _allow(change: str | None, options: Options, listener: Listener) -> None:
         raise ClusterError(Problem("", change, fix))
 
 
-def _validate(skip_checks: Collection[str]) -> None:
+def _refuse_unknown_checks(skip_checks: Collection[str]) -> None:
     if unknown := [name for name in skip_checks if name not in checks.NAMES]:
         fix = f"The checks are: {', '.join(checks.NAMES)}."
         raise SpecError(Problem("--skip-check", f"There is no check named {unknown[0]}.", fix))

@@ -40,9 +40,11 @@ def search(
     if record and run:
         record.listener = cluster.listener
         return [record]
-    nodes = _Search(cluster, spec, run, to_stop)
-    nodes.ask()
-    chosen = nodes.live() or nodes.latest(next(launches(spec), None) if to_stop else record)
+    known = _Search(cluster, spec, run, to_stop)
+    known.ask_nodes()
+    if to_stop and not run:  # A record may be of somebody else's run, which we only looked at.
+        record = next(launches(spec), None)
+    chosen = known.live() or known.latest(record)
     for one in chosen:
         if isinstance(one, Record):
             one.listener = cluster.listener
@@ -60,7 +62,7 @@ class _Search:
     found: dict[str, Found] = field(default_factory=dict)
     from_here: set[str] = field(default_factory=set)  # Live runs, with any key.
 
-    def ask(self) -> None:
+    def ask_nodes(self) -> None:
         def ask_node(node: Node) -> Findings:
             key = identity.node_key(self.spec, node)
             return self.cluster.visit(node, lambda a: a.call(find, key, self._origin, self.run))
@@ -82,8 +84,8 @@ class _Search:
 
     def live(self) -> list[Record | Launch]:
         if self.run:
-            return [self._take(found) for _, found in sorted(self.found.items())]
-        own = [self._take(found) for found in self._live if self._is_own(found)]
+            return [self._record_or_launch(found) for _, found in sorted(self.found.items())]
+        own = [self._record_or_launch(found) for found in self._live if self._is_own(found)]
         # The spec may have been edited since the launch, and so have another key now.
         own = own or [r for id in sorted(self.from_here) if (r := find_record(self.spec, id))]
         if own:
@@ -91,15 +93,12 @@ class _Search:
         others = [found for found in self._live if self._may_mean(found)]
         if self._live and not others and (self.to_stop or not find_record(self.spec, None)):
             raise SpecError(*map(self._not_ours, self._live))
-        for found in others:
-            if launcher := found["labels"].get("launcher"):
-                self.cluster.listener(Notice(f"Run {found['run']} was launched from {launcher}."))
-        return [self._take(found) for found in others]
+        return [self._record_or_launch(found) for found in others]
 
     def latest(self, record: Record | None) -> list[Record | Launch]:
         ended = [id for id, found in self.found.items() if self._may_mean(found)]
         if ended and (not record or max(ended) > record.id):
-            return [self._take(self.found[max(ended)])]
+            return [self._record_or_launch(self.found[max(ended)])]
         if record:
             return [record]
         if self.errors:
@@ -151,7 +150,7 @@ class _Search:
         what = f"Run {found['run']} has this spec's name, but was launched from {launcher}{runs}."
         return Problem("", what, f"If you mean that one, add `--run {found['run']}`.")
 
-    def _take(self, found: Found) -> Record | Launch:
+    def _record_or_launch(self, found: Found) -> Record | Launch:
         """The run's record, which is made now if it was launched elsewhere."""
         run, spec = found["run"], conceal(self.spec)
         by_name = {node.name: node for node in spec.machines}
@@ -163,6 +162,8 @@ class _Search:
         }
         if found["phase"] == "preparing":
             return Launch(run, tuple(node for node in self.spec.machines if node.name in keys))
+        if (launcher := found["labels"].get("launcher")) and not self._is_own(found):
+            self.cluster.listener(Notice(f"Run {run} was launched from {launcher}."))
         if record := find_record(spec, run):
             return record
         peers = found["peers"] or list(keys)

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,11 +22,15 @@ SHELLS = {
 
 
 @pytest.mark.parametrize("name", SHELLS)
-def test_any_login_shell_gives_the_job_its_environment(cluster, name):
+def test_any_login_shell_gives_the_job_its_environment(cluster, tmp_path, name):
     if not (shell := shutil.which(name)):
         pytest.skip(f"{name} is not installed")
     startup, text, activate = SHELLS[name]
-    host = cluster.host("gpu1", shell=shell, venv=None)
+    (tmp_path / "nothing").touch()  # With no python of the system's, the shell is asked for one.
+    hidden = {p.resolve(): tmp_path / "nothing" for p in Path("/usr/bin").glob("python3")}
+    host = cluster.host(
+        "gpu1", shell=shell, venv=None, binds={str(k): v for k, v in hidden.items()}
+    )
     host.write(startup, text.format(f"{sys.prefix}/bin"))
     host.write("train.py", "import os; print(os.environ['A'], 'TMUX' in os.environ)")
     cluster.spec(run="train.py", activate="export A='a!b\\\\c'\nexport B=1", setup="echo $PATH")

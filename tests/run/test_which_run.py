@@ -1,12 +1,15 @@
 """A command acts on the run that the user meant, and on no other."""
 
 import json
+import os
 import re
 import shutil
+import socket
 import sys
 
 import pytest
 
+from ddplaunch.node.state import sockets
 from tests.support.cluster import wait_until
 from tests.support.stage import PUPPET, Stage, pids
 
@@ -53,6 +56,7 @@ def test_another_project_with_the_same_spec_stops_nothing_unless_it_names_the_ru
     ):
         down = cluster.ddplaunch("down", *words, cwd=folder)
         assert (down.returncode, f"add `--run {run}`" in down.stderr) == (2, True), down.stderr
+    assert "has no run 1999" in cluster.ddplaunch("down", "--run", "1999").stderr
     seen = cluster.ddplaunch("status", cwd=with_code)
     assert f"was launched from laptop:{cluster.project}" in seen.stderr
     for folder in (copied, with_code):
@@ -148,11 +152,6 @@ def test_a_run_whose_state_folder_was_deleted_is_still_running(cluster):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="nodes are Linux")
 def test_a_socket_has_the_same_owner_with_and_without_sock_diag():
-    import os
-    import socket
-
-    from ddplaunch.node.state import sockets
-
     name = f"ddplaunch-test/{os.getpid()}/"
     with socket.socket(socket.AF_UNIX) as holder:
         holder.bind(f"\0{name}")

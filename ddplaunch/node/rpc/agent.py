@@ -18,7 +18,7 @@ HEARTBEAT = 2.0
 def serve(sources: dict[str, str]) -> None:
     session = Session(sources)
     signal.signal(signal.SIGHUP, leave)
-    threading.Thread(target=_beat, args=(session,), daemon=True).start()
+    threading.Thread(target=_send_heartbeats, args=(session,), daemon=True).start()
     try:
         with session.cleanup:
             session.write({})
@@ -49,7 +49,7 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     return {"refusal": [session.redact(what), session.redact(fix)]}
 
 
-def _beat(session: Session) -> None:
+def _send_heartbeats(session: Session) -> None:
     """Show the launcher that the link lives, and interrupt the running call when it leaves."""
     stdin = select.poll()
     stdin.register(0, select.POLLRDHUP)

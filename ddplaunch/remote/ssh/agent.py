@@ -14,7 +14,7 @@ RSA_FLAGS = {"rsa-sha2-256": 2, "rsa-sha2-512": 4}
 LIST_SECONDS, TOUCH_SECONDS = 3.0, 60.0
 
 
-class Agent:
+class SshAgent:
     def __init__(self, path: str, clock: Clock) -> None:
         self._path = path
         self._clock = clock

@@ -20,7 +20,7 @@ SWITCHES = {
     "password": "passwordauthentication",
     "keyboard-interactive": "kbdinteractiveauthentication",
 }
-MORE = common.MSG_USERAUTH_INFO_REQUEST
+NEEDS_MORE = common.MSG_USERAUTH_INFO_REQUEST
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,21 @@ class Credentials:
     passwords: Passwords
     password_env: str | None
     refused: set[bytes | str] = field(default_factory=set, repr=False)
-    _guess: tuple[str, ...] = ("publickey",)  # Asking what the host takes costs a round trip.
-    _conversations: int = 0
+    _first_methods: tuple[str, ...] = (
+        "publickey",
+    )  # Asking what the host takes costs a round trip.
+    _question_rounds: int = 0
 
     @property
     def _account(self) -> str:
         port = "" if self.settings.port == 22 else f":{self.settings.port}"
         return f"{self.settings.user}@{self.settings.hostname}{port}"
 
-    def present(self, session: Session, distrust: Failure | None) -> None:
+    def log_in(self, session: Session, distrust: Failure | None) -> None:
         """Log in, or raise Failure. With `distrust`, no password is sent."""
         session.post(common.MSG_SERVICE_REQUEST, "ssh-userauth")
         session.login_reply()
-        offered, self._guess = list(self._guess), ()
+        offered, self._first_methods = list(self._first_methods), ()
         passed: set[bytes | str] = set()  # Each was one step of several.
         asked = False
         while True:
@@ -101,7 +103,7 @@ class Credentials:
             elif method == "password":
                 attempt = self._try_password(session)
             else:
-                attempt = self._converse(session)
+                attempt = self._answer_questions(session)
             if attempt:
                 return attempt
         return None
@@ -126,9 +128,9 @@ class Credentials:
             wanted = session.server_extensions.get("server-sig-algs", b"")
             bits = 512 if b"rsa-sha2-512" in wanted else 256
             algorithm = algorithm.replace("ssh-rsa", f"rsa-sha2-{bits}")
-        if not key.free:
+        if not key.unlocked:
             reply = self._request(session, "publickey", False, algorithm, key.public)
-            if reply[0] != MORE:
+            if reply[0] != NEEDS_MORE:
                 return reply
         claim = ("publickey", True, algorithm, key.public)
         signed = pack(session.session_id or b"") + bytes([common.MSG_USERAUTH_REQUEST])
@@ -146,18 +148,18 @@ class Credentials:
         if not (password := self._next_password()):
             return None
         reply = self._request(session, "password", False, password)
-        if reply[0] == MORE:
+        if reply[0] == NEEDS_MORE:
             raise Failure("Its password has expired.", "Log in with ssh once, and set a new one.")
         return Attempt("password", password, reply)
 
-    def _converse(self, session: Session) -> Attempt | None:
+    def _answer_questions(self, session: Session) -> Attempt | None:
         """Answer the host's questions. None if one has no answer."""
-        self._conversations += 1
-        if self._conversations > TRIES + len(self.refused):
+        self._question_rounds += 1
+        if self._question_rounds > TRIES + len(self.refused):
             return None
         password = ""
         kind, message = self._request(session, "keyboard-interactive", "", "")
-        while kind == MORE:
+        while kind == NEEDS_MORE:
             _title, _instructions, _language = (message.get_binary() for _ in range(3))
             answers = []
             for _ in range(min(message.get_int(), 100)):

@@ -116,7 +116,7 @@ class Dialer:
             "sock": wire,
             "transport_factory": lambda *_, **__: session,
             "auth_strategy": SimpleNamespace(
-                authenticate=lambda transport: credentials.present(transport, known.distrust)
+                authenticate=lambda transport: credentials.log_in(transport, known.distrust)
             ),
         }
         # Fabric is kept from reading ssh_config, of which it understands too little. A connection

@@ -17,7 +17,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from ddplaunch.remote.ssh.agent import Agent
+from ddplaunch.remote.ssh.agent import SshAgent
 from ddplaunch.remote.ssh.config import Settings
 from ddplaunch.remote.ssh.prompts import TRIES, Prompts
 from ddplaunch.remote.ssh.session import pack
@@ -33,7 +33,7 @@ Signer = Callable[[bytes, str], bytes | None]
 class Identity:
     public: bytes
     sign: Signer = field(compare=False)
-    free: bool = field(default=False, compare=False)  # Signing cannot involve the user.
+    unlocked: bool = field(default=False, compare=False)  # Signing needs no passphrase or touch.
 
     @property
     def kind(self) -> str:
@@ -120,7 +120,7 @@ class Keyring:
         self._prompts = prompts
         self._lock = threading.Lock()
         self._files: dict[str, KeyFile] = {}
-        self._agents: dict[str, Agent] = {}
+        self._agents: dict[str, SshAgent] = {}
         self.accepted: set[bytes] = set()
 
     def files(self, settings: Settings) -> list[KeyFile]:
@@ -131,38 +131,38 @@ class Keyring:
                 self._files[path] = KeyFile(path, self._prompts)
         return [self._files[path] for path in dict.fromkeys(paths)]
 
-    def _agent(self, settings: Settings) -> Agent:
+    def _agent(self, settings: Settings) -> SshAgent:
         (path,) = settings.values.get("identityagent", ["SSH_AUTH_SOCK"])
         if path == "SSH_AUTH_SOCK" or path.startswith("$"):
             path = os.environ.get(path.removeprefix("$"), "")
         with self._lock:
             if path not in self._agents:
-                self._agents[path] = Agent("" if path == "none" else path, self._prompts.clock)
+                self._agents[path] = SshAgent("" if path == "none" else path, self._prompts.clock)
             return self._agents[path]
 
     def identities(self, settings: Settings) -> Iterator[Identity]:
         """In the order to try them: what has worked, what needs no passphrase, then the rest."""
         agent, files = self._agent(settings), self.files(settings)
-        held = {key: Identity(key, partial(agent.sign, key)) for key in agent.keys}
+        in_agent = {key: Identity(key, partial(agent.sign, key)) for key in agent.keys}
         certificates = settings.paths("certificatefile") + [f"{f.path}-cert.pub" for f in files]
         ready, locked = [], []
         for file in files:
-            own = Identity(file.public, file.sign, free=not file.locked)
-            if file.public in held and (file.locked or file.trouble):
-                ready.append(held[file.public])
+            from_file = Identity(file.public, file.sign, unlocked=not file.locked)
+            if file.public in in_agent and (file.locked or file.trouble):
+                ready.append(in_agent[file.public])
             elif file.public and file.locked:
-                locked.append(own)
+                locked.append(from_file)
             elif file.public and not file.trouble:
-                ready.append(own)
-        others = [] if settings.enabled("identitiesonly") else list(held.values())
+                ready.append(from_file)
+        others = [] if settings.enabled("identitiesonly") else list(in_agent.values())
         keys = ready + others + locked
-        ordered = dict.fromkeys(_certified(certificates, [*keys, *held.values()]) + keys)
+        ordered = dict.fromkeys(_certified(certificates, [*keys, *in_agent.values()]) + keys)
         yield from sorted(ordered, key=lambda identity: identity.public not in self.accepted)
         for file in files:
             if file.locked and not file.public:  # The old PEM format hides its public half.
                 file.unlock()
             if file.public and not file.trouble:
-                yield Identity(file.public, file.sign, free=not file.locked)
+                yield Identity(file.public, file.sign, unlocked=not file.locked)
 
 
 def _certified(paths: list[str], keys: list[Identity]) -> list[Identity]:

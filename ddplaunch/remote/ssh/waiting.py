@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 class Clock:
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._one_at_a_time = threading.Lock()
         self._reading: tuple[float, float | None] = (0.0, None)  # Time lost; when it stopped.
 
     def now(self) -> float:
@@ -24,7 +24,7 @@ class Clock:
     @contextmanager
     def stopped(self) -> Iterator[None]:
         """Wait for the user, one thread at a time."""
-        with self._turn:
+        with self._one_at_a_time:
             lost, stopped = self._reading[0], time.monotonic()
             self._reading = (lost, stopped)
             try:

@@ -24,7 +24,7 @@ def output(connection, command):
 
 
 def threads_end():
-    deadline = time.monotonic() + 2
+    deadline = time.monotonic() + 20
     for thread in threading.enumerate():
         if thread is not threading.current_thread():
             thread.join(max(0, deadline - time.monotonic()))

@@ -96,21 +96,23 @@ def test_a_crashed_sshd_ends_the_stream_and_can_be_dialled_again(cluster, script
     )
 
 
-@pytest.mark.slow  # A busy machine adds to the count.
 def test_round_trips(cluster, script):
     cluster.host("a")
-    cluster.launcher.delay(0.25)
+    cluster.launcher.delay(0.1)
     seen = script("""
-        import socket
-        socket.create_connection(("a", 22)).close()  # Pays for ARP.
-        began = time.monotonic()
+        from ddplaunch.remote.ssh.wire import Wire
+        turns, send, recv = [], Wire.send, Wire.recv
+        Wire.send = lambda wire, data: (turns.append("out"), send(wire, data))[1]
+        Wire.recv = lambda wire, size: (recv(wire, size), turns.append("in"))[0]
+        def answers():
+            return " ".join(turns).count("out in")
         connection = dialer.connect(node("a"))
-        connected = time.monotonic()
+        login = answers()
         channel = connection.open("cat")
         channel.send(b"x")
         assert channel.receive(20) == b"x"
-        print((connected - began) // 0.25, (time.monotonic() - connected) // 0.25)
+        print(login, answers() - login)
         connection.close()
     """)
-    login, command = map(float, seen.split())
-    assert login <= 6 and command <= 4
+    login, command = map(int, seen.split())
+    assert login <= 6 and command <= 3, seen

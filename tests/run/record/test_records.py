@@ -86,11 +86,11 @@ def test_a_secret_in_the_spec_is_stored_and_shown_by_name_and_read_anew(cluster)
 
 def test_a_secret_is_in_no_command_line_and_no_verdict(cluster):
     stage = Stage(cluster, 1, pass_env=["TOKEN"])
-    up = stage.begin("up", env={"TOKEN": SECRET})
+    up = stage.begin("up", env={"TOKEN": f"{SECRET}\\'é{SECRET}"})
     up.shows("ready")
     assert not [process for process in cluster.processes() if SECRET in process.command]
-    stage.tell(0, "raise PermissionError(os.environ['TOKEN'])")
+    stage.tell(0, "t = os.environ['TOKEN']; raise PermissionError(f'{t} {[t, t.encode()] * 9999}')")
     assert up.wait() == 1
     assert "raised PermissionError: <TOKEN>" in up.err
     (verdict,) = cluster.project.glob(".ddplaunch/*/verdict.json")
-    assert SECRET not in up.err + verdict.read_text()
+    assert not [part for part in ("hf_ver", "s3cret") if part in up.err + verdict.read_text()]
