@@ -121,32 +121,33 @@ class _Forecast:
                 yield Problem(agent.node.name, what, "Wait for it to end.")
 
     def _missing_script(self, agent: Agent, facts: Facts, prepared: bool) -> Problem | None:
-        words, workdir = entry(self._spec.run), facts["workdir"]
-        is_searched_for = words[0] == "-m" or not ("/" in words[0] or words[0].endswith(".py"))
+        node, words, workdir = agent.node, entry(self._spec.run), facts["workdir"]
         paths = [
             os.path.relpath(os.path.join(workdir, p), workdir) for p in script_files(self._spec)
         ]
-        if (
-            not paths
-            or self._has_new_setup(agent.node)
-            or self._sync_brings(paths, is_searched_for)
-        ):
+        is_path = words[0] != "-m" and ("/" in words[0] or words[0].endswith(".py"))
+        if not paths or self._sync_brings(paths, at_any_depth=not is_path):
             return None
         if there := facts["entry"]["path"]:
-            path = os.path.relpath(there, workdir)
-            if not self._scan or os.path.lexists(os.path.join(self._scan.sync.source, path)):
-                return None
-            if not agent.call(installed.signatures, [path]):
+            if not self._sync_removes(agent, os.path.relpath(there, workdir)):
                 return None
             what = f"`{shlex.join(words)}` is no longer in your folder, so `sync` would remove it."
-        elif is_searched_for and not (
-            facts["python_version"] and (prepared or not agent.node.setup)
-        ):
-            return None  # The job's python and packages are still to come.
         else:
+            if is_path:  # With `sync`, a `setup` that does not name it is unlikely to create it.
+                is_named = words[0].split("/")[0] in (node.setup or "")
+                may_come = self._has_new_setup(node) and (is_named or not self._scan)
+            else:  # A module or a program may come with the job's python and packages.
+                may_come = not facts["python_version"] or bool(node.setup and not prepared)
+            if may_come:
+                return None
             what = f"`{shlex.join(words)}` is not found from {workdir}"
             what += ", and `sync` does not bring it." if self._scan else "."
-        return Problem(agent.node.name, what, "Correct `run`.", check="script")
+        return Problem(node.name, what, "Correct `run`.", check="script")
+
+    def _sync_removes(self, agent: Agent, path: str) -> bool:
+        if not self._scan or os.path.lexists(os.path.join(self._scan.sync.source, path)):
+            return False
+        return bool(agent.call(installed.signatures, [path]))
 
     def _sync_brings(self, paths: Collection[str], at_any_depth: bool) -> bool:
         endings = tuple(f"/{path}" for path in paths if at_any_depth)

@@ -5,6 +5,12 @@ import re
 from tests.run.test_detached import NVIDIA_SMI
 from tests.support.stage import PUPPET, Stage, pids
 
+FULL_GPUS = """
+case "$*" in
+  *memory.used*) for n in 0 1; do echo "GPU-gpu1-$n, 24000, 24000, Default"; done;;
+esac
+"""
+
 
 def refused(stage, *words):
     """What `--replace` is refused for. The job must not have noticed."""
@@ -21,6 +27,7 @@ def test_what_a_sync_would_lack_or_harm_is_refused_first(cluster):
     (cluster.project / "rate").write_text("1")
     stage.detach()
     assert "`pupet.py` is not found" in refused(stage, "--set", "run=pupet.py")
+    assert "`pupet.py` is not" in refused(stage, "--set", "run=pupet.py", "--set", "setup=date")
     assert "`-m pupet` is not found" in refused(stage, "--set", "run=-m pupet")
     assert "`activate` failed" in refused(stage, "--set", "activate=source typo")
     (cluster.project / "src").mkdir()
@@ -36,11 +43,14 @@ def test_what_a_sync_would_lack_or_harm_is_refused_first(cluster):
     assert cluster.ddplaunch("down").returncode == 0
 
 
-def test_what_is_wrong_with_the_network_is_refused_first(cluster):
+def test_what_is_wrong_with_the_nodes_is_refused_first(cluster):
     stage = Stage(cluster, 2, rendezvous={"port": 29500})
     stage.detach("--nodes", "gpu1")
     assert "is an SSH port" in refused(stage, "--set", "rendezvous.port=22")
     assert "`enter`" in refused(stage, "--set", "network=ssh", "--set", "enter=env")
+    stage.hosts[1].write("old/torch/__init__.py", "")
+    stage.hosts[1].write("old/torch/version.py", "__version__ = '1.12.1'")
+    assert "torch is 1.12.1" in refused(stage, "--set", "env.PYTHONPATH=old")
     stage.hosts[1].firewall("tcp dport != 22 tcp flags syn / syn,ack reject with tcp reset")
     assert "--skip-check network" in refused(stage)
     stage.detach("--replace", "--nodes", "gpu1")  # The port is taken, but only by the old run.
@@ -61,3 +71,16 @@ def test_a_gpu_of_another_specs_run_is_refused_first_with_a_hint_that_frees_it(c
     down = re.search(r"`ddplaunch (down[^`]*)`", refusal)[1].split()
     assert stage.json(*down)["id"] == theirs
     assert stage.json("down")["id"] == mine
+
+
+def test_a_full_gpu_is_refused_first_unless_the_old_run_holds_it(cluster):
+    stage = Stage(cluster, 1, gpus=[0])
+    stage.hosts[0].write("/usr/local/bin/nvidia-smi", NVIDIA_SMI, 0o755)
+    skip = ("--skip-check", "cpu-torch")
+    stage.detach(*skip)
+    while_it_runs = f"if grep -qs 'pupp[e]t' /proc/[0-9]*/cmdline; then {FULL_GPUS} fi"
+    stage.hosts[0].write("/usr/local/bin/nvidia-smi", NVIDIA_SMI + while_it_runs, 0o755)
+    refusal = refused(stage, "--set", "gpus=2", *skip)
+    assert "GPU 1 is in use" in refusal and "GPU 0" not in refusal
+    stage.detach("--replace", *skip)
+    assert cluster.ddplaunch("down").returncode == 0
