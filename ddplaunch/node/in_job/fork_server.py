@@ -347,6 +347,8 @@ def _become(
         prepare_torchrun()
         _run_module(arguments)
     title.words += request["arguments"]
+    # A Python that is started with these variables must take itself for a rank, not a fork server.
+    title.variables.update({b"DDPLAUNCH_WARM": b"", b"DDPLAUNCH_HOOK": request["ticket"].encode()})
     title.show()
     for words in (sys.argv, getattr(sys, "orig_argv", [])):
         words += arguments
