@@ -87,8 +87,17 @@ CASES = [
         starts_warm=False,
     ),
     Case("wrapper", ["./wrapper.sh"], procs=7, files={"src/mine.py": ""}, starts_warm=False),
-    Case("evaluation_by_its_own_torchrun", ["evaluates.py"]),
-    Case("evaluation_from_a_wrapper", ["./evaluates.sh"], starts_warm=False),
+    Case(
+        "wrapper_with_a_default_pythonpath",
+        ["./default.sh"],
+        files={
+            "default.sh": "#!/bin/sh\nPYTHONPATH=${PYTHONPATH:-src} python -m mine",
+            "src/mine.py": "print('found')",
+        },
+        starts_warm=False,
+    ),
+    Case("evaluation_by_its_own_torchrun", ["evaluates.py"], nodes=2),
+    Case("evaluation_from_a_wrapper", ["./evaluates.sh"], nodes=2, starts_warm=False),
     Case("data_loaders", ["data_loaders.py"], procs=2),
     # Scripts that fail do so with the same code and the same words.
     failing("recorded_exception"),
