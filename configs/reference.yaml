@@ -47,6 +47,7 @@ local_rank_arg: auto                # auto | true | false: pass --local_rank=N
 start: cold                         # cold | warm
 restarts: 2
 restart_args: --init_from=resume    # appended on every attempt after the first
+checkpoints: out/                   # what every node must see to resume; or none
 min_nodes: 2                        # with no spare left, restart on fewer nodes, down to this
 spares:                             # written like `nodes`; one replaces a lost node
   - gpu05

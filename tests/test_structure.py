@@ -31,7 +31,7 @@ LAYERS = """
     spec diagnosis
     errors units
     node.supervisor
-    node.runs
+    node.runs node.checkpoints
     node.relay node.files
     node.facts node.in_job
     node.shell node.state

@@ -1,7 +1,7 @@
 """A small, real DDP job: a network learns a fixed random function. NCCL on GPUs, else gloo.
 
-With --checkpoint it saves as it goes, and with --resume it goes on from there. Only rank 0 touches
-the file and hands its content to the others, so the nodes need not share a disk.
+With --checkpoint, rank 0 saves to that file as it goes, and every rank resumes from it if it is
+there. Nothing in it knows of ddplaunch.
 """
 
 import argparse
@@ -15,7 +15,6 @@ from torch import nn
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--checkpoint")
-parser.add_argument("--resume", action="store_true")
 args = parser.parse_args()
 
 device = torch.device("cpu")
@@ -30,15 +29,12 @@ teacher = nn.Sequential(nn.Linear(16, 8), nn.Tanh(), nn.Linear(8, 1, bias=False)
 model = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 1)).to(device)
 optimiser = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
 
-saved = [None]
-if args.resume and rank == 0 and os.path.exists(args.checkpoint):
-    saved = [torch.load(args.checkpoint, map_location="cpu")]
-dist.broadcast_object_list(saved)
 first = 0
-if saved[0]:
-    first = saved[0]["step"] + 1
-    model.load_state_dict(saved[0]["model"])
-    optimiser.load_state_dict(saved[0]["optimiser"])
+if args.checkpoint and os.path.exists(args.checkpoint):
+    saved = torch.load(args.checkpoint, map_location="cpu")
+    first = saved["step"] + 1
+    model.load_state_dict(saved["model"])
+    optimiser.load_state_dict(saved["optimiser"])
 print(f"rank {rank} of {world_size} on {device} starts at step {first}")
 
 parallel = nn.parallel.DistributedDataParallel(model)
@@ -54,8 +50,7 @@ for step in range(first, args.steps):
         print(f"step {step:4d}  loss {loss.item():.5f}")
         if args.checkpoint:
             state = {"step": step, "model": model.state_dict(), "optimiser": optimiser.state_dict()}
-            torch.save(state, args.checkpoint + ".new")
-            os.replace(args.checkpoint + ".new", args.checkpoint)  # A kill cannot tear it.
+            torch.save(state, args.checkpoint)
 
 weights = repr([parameter.tolist() for parameter in model.parameters()])
 print(f"weights {hashlib.sha256(weights.encode()).hexdigest()[:12]}")

@@ -46,6 +46,7 @@ class Verdict:
     failure: Failure | None
     note: str
     unconfirmed: tuple[str, ...]  # Nodes that never said that their ranks had ended.
+    earlier: tuple[str, ...]  # Why each attempt before the last one failed.
 
 
 def interpret(run: str, verdict: outcome.Verdict) -> Verdict:
@@ -60,6 +61,7 @@ def interpret(run: str, verdict: outcome.Verdict) -> Verdict:
         diagnose(verdict["failure"]) if verdict["failure"] else None,
         verdict["note"],
         tuple(verdict["unconfirmed"]),
+        tuple(verdict.get("earlier", ())),
     )
 
 
@@ -98,7 +100,7 @@ def diagnose(failure: outcome.Failure) -> Failure:
 
 _FIXES = {
     "lost": "Check that node. `restarts` with `spares` or `min_nodes` carries a run over the loss "
-    "of any node but the head.",
+    "of any node.",
     "hang": "Start with the first stack: the other ranks usually wait for it. If the job is only "
     "quiet, raise `hang_timeout`.",
 }

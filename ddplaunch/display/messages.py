@@ -80,12 +80,18 @@ def verdict(ended: Verdict) -> str:
         lines = [_headline(TICK, f"Run {ended.id} succeeded{took}: {size}.")]
     else:
         lines = [_headline(WARNING, f"Run {ended.id} was stopped{took}.")]
+    lines += map(_prose, earlier_attempts(ended.earlier, ended.attempts))
     if ended.note:
         lines.append(_prose(ended.note))
     if ended.unconfirmed:
         silent = f"{fold(ended.unconfirmed)} did not confirm the stop."
         lines.append(_prose(f"{silent} A node that is cut off stops its own ranks."))
     return "\n".join(lines)
+
+
+def earlier_attempts(causes: Sequence[str], attempts: int) -> list[str]:
+    numbered = enumerate(causes, attempts - len(causes))
+    return [clean(f"Attempt {n} failed: {cause.splitlines()[0]}") for n, cause in numbered]
 
 
 def _failure(mark: str, title: str, failure: Failure) -> list[str]:

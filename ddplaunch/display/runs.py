@@ -7,11 +7,12 @@ from datetime import datetime, timezone
 from typing import Any
 
 from ddplaunch.display import messages
-from ddplaunch.display.style import STATE_COLOURS, clean, duration, paint, spans
+from ddplaunch.display.style import STATE_COLOURS, clean, count, duration, paint, spans
 from ddplaunch.display.tables import table
 from ddplaunch.node.core.outcome import describe
 from ddplaunch.run.record.folder import Record
 from ddplaunch.run.status import NodeStatus, Status
+from ddplaunch.units import size
 
 
 def status_text(status: Status) -> str:
@@ -24,12 +25,15 @@ def status_text(status: Status) -> str:
         facts.append(f"silent for {duration(status.silent)}")
     lines = [f"{clean(status.name)} {status.id}: {_state(status.state)}", ", ".join(facts) + "."]
     lines.append(table(("node", "state", "ranks", "silent", ""), map(_node, status.nodes)))
-    for failure in status.failures:
+    if saved := status.checkpoint:
+        amount = f"{count(saved.files, 'file')}, {size(saved.bytes)}"
         lines.append(
-            clean(f"Attempt {failure.attempt + 1} failed: {failure.summary.splitlines()[0]}")
+            clean(f"Newest safe checkpoint: {saved.newest}, {duration(saved.age)} old ({amount}).")
         )
     if status.verdict:
         lines.append(messages.verdict(status.verdict))
+    else:
+        lines += messages.earlier_attempts(status.earlier, status.attempt + 1)
     return "\n".join(lines)
 
 
@@ -46,6 +50,7 @@ def runs_data(records: Sequence[Record]) -> list[dict[str, Any]]:
                 "seconds": verdict["seconds"] if verdict else None,
                 "attempts": verdict["attempts"] if verdict else None,
                 "cause": describe(failure).splitlines()[0] if failure else None,
+                "earlier": verdict.get("earlier", []) if verdict else [],
                 "commit": record.manifest.get("code", {}).get("commit"),
                 "folder": str(record.path),
             }
@@ -56,18 +61,17 @@ def runs_data(records: Sequence[Record]) -> list[dict[str, Any]]:
 def runs_text(rows: Sequence[dict[str, Any]]) -> str:
     if not rows:
         return "No runs yet."
-    cells = (
-        (
-            row["id"],
-            _state(row["state"]),
-            duration(row["seconds"]) if row["seconds"] else "",
-            (row["commit"] or "")[:8],
-            clean(row["cause"] or "")[:120]
-            if row["state"] != "unknown"
-            else "`status` asks the nodes",
+    cells: list[tuple[str, ...]] = []
+    for row in rows:
+        cause = (
+            clean(row["cause"] or "") if row["state"] != "unknown" else "`status` asks the nodes"
         )
-        for row in rows
-    )
+        took = duration(row["seconds"]) if row["seconds"] else ""
+        cells.append(
+            (row["id"], _state(row["state"]), took, (row["commit"] or "")[:8], cause[:120])
+        )
+        earlier = messages.earlier_attempts(row["earlier"], row["attempts"] or 0)
+        cells += [("", "", "", "", line[:120]) for line in earlier]
     return table(("run (UTC)", "state", "took", "commit", ""), cells)
 
 

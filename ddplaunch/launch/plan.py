@@ -74,6 +74,7 @@ def make_plan(
                 "name": node.name,
                 "address": route.address,
                 "link_port": ports[index]["link"],
+                "copy_port": ports[index]["copies"],
                 "procs": share.procs,
             }
         )
@@ -83,13 +84,21 @@ def make_plan(
         plan["env"] = {k: v for k, v in (share.env | route.env).items() if k not in node.env}
         nodes.append(plan)
     job = _job(spec, run, peers, ports[0]["rendezvous"], echoes)
+    if survey.shares_checkpoints:
+        job["checkpoints"] = []
     return Plan(spec, {**job, "labels": labels or {}}, tuple(nodes))
 
 
 def preview(spec: Spec) -> Plan:
     """The plan as far as the spec alone decides it."""
     peers: list[Peer] = [
-        {"name": node.name, "address": node.address, "link_port": AUTO, "procs": _procs(node)}
+        {
+            "name": node.name,
+            "address": node.address,
+            "link_port": AUTO,
+            "copy_port": AUTO,
+            "procs": _procs(node),
+        }
         for node in spec.machines
     ]
     nodes = (_node_plan(spec, index, None, None, None) for index in range(len(peers)))
@@ -116,6 +125,7 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "port": free_port if port == "auto" else port,
         "fixed_port": port != "auto",
         "restarts": spec.restarts,
+        "checkpoints": list(spec.checkpoints or ()),
         "stop_grace": spec.stop_grace,
         "node_timeout": spec.longest_silence,
         "failover_timeout": spec.failover_silence,

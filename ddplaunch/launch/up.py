@@ -176,7 +176,7 @@ def _plan(
     cluster: Cluster, spec: Spec, agents: Sequence[Agent], run: str, found: Survey
 ) -> tuple[Plan, Plan]:
     """The plan to run, and the same without secrets, to store or show."""
-    ports = each(lambda agent: agent.call(start.reserve), agents)
+    ports = each(lambda agent: agent.call(start.reserve, not found.shares_checkpoints), agents)
     plan, shown = (
         make_plan(one, run, found, ports, echo_patterns(), labels(spec))
         for one in (spec, conceal(spec))
@@ -191,11 +191,15 @@ def _plan(
 
 
 def _start(run: Run, plan: Plan, agents: Sequence[Agent], listener: Listener) -> None:
-    secret = secrets.token_hex(32)
+    secret, credentials = secrets.token_hex(32), ""
+    if plan.job["checkpoints"]:
+        from ddplaunch.workdir.credentials import make_credentials  # Slow to import.
+
+        credentials = make_credentials()
 
     def start_node(index: int) -> None:
         listener(Step(agents[index].node.name, "starting torchrun"))
-        agents[index].call(start.start, plan.job, plan.nodes[index], secret)
+        agents[index].call(start.start, plan.job, plan.nodes[index], secret, credentials)
 
     try:
         # On a thread that is waited for: after Ctrl-C, no node may start behind our `stop`.

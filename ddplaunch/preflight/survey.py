@@ -13,6 +13,7 @@ from ddplaunch.node.facts.gather import Facts, gather, script_text
 from ddplaunch.preflight import checks, devices
 from ddplaunch.preflight.checks import infiniband, own_launcher
 from ddplaunch.preflight.checks.evidence import Evidence, Inspected, Probed
+from ddplaunch.preflight.checks.system import is_shared
 from ddplaunch.preflight.devices import Share
 from ddplaunch.preflight.network import USUAL_PORT, Dial, Host, Network, Route
 from ddplaunch.remote.agent import Agent, Call
@@ -36,6 +37,10 @@ class Survey:
     rdma: bool  # Whether NCCL is left free to use it.
     tunnels: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
 
+    @property
+    def shares_checkpoints(self) -> bool:
+        return all(map(is_shared, zip(*(f["checkpoints"] for f in self.facts), strict=True)))
+
 
 def survey(
     spec: Spec, agents: Sequence[Agent], *, prepared: bool, skip: Collection[str] = ()
@@ -47,7 +52,9 @@ def survey(
 
     def start_listening(agent: Agent) -> Host:
         listening = agent.begin(probe.listen, port if agent is agents[0] else None)
-        gathering[agent] = agent.begin(gather, list(command.target(spec.run)), prepared)
+        gathering[agent] = agent.begin(
+            gather, list(command.target(spec.run)), prepared, list(spec.checkpoints or ())
+        )
         return Host(agent.node, listening.result(), agent.login)
 
     def dial_all(groups: Iterable[list[Dial]], timeout: float, stop_early: bool) -> dict[Dial, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from ddplaunch.errors import Error
@@ -10,6 +10,7 @@ from ddplaunch.node.core import outcome
 
 if TYPE_CHECKING:
     from ddplaunch.node.runs.status import Status
+    from ddplaunch.node.state.journal import Overview
     from ddplaunch.run.record.folder import Record
     from ddplaunch.spec.resolved import Spec
 
@@ -23,8 +24,9 @@ def conclude(
     if final := next((verdict for verdict in verdicts if verdict["from_head"]), None):
         return final
     attempt = max([attempt, *(status["state"]["attempt"] for status in known.values())])
-    head = spec.nodes[0].name
-    if head in known:
+    overview = latest_overview(known.values())
+    head = overview["head"] if overview else spec.nodes[0].name
+    if head in known and not (overview and overview["allows_elections"]):
         if known[head]["live"] is not None:
             return None
     else:
@@ -34,7 +36,9 @@ def conclude(
         current = any(status["state"]["attempt"] == attempt for status in known.values())
         if not (enough and current) or any(map(_goes_on, known.values())):
             return None
-    if verdicts and (head not in known or verdicts[0]["state"] == "stopped"):
+    if verdicts and (
+        head not in known or "verdict" in known[head]["state"] or verdicts[0]["state"] == "stopped"
+    ):
         return max(verdicts, key=lambda verdict: verdict["attempts"])
     node = head if head in known else next(iter(known))
     message = f"the supervisor on {node} is gone: it was killed, or the node restarted"
@@ -54,6 +58,15 @@ def update_verdict(
     if verdict or known:  # A node that goes on disproves what was concluded without the head.
         record.save_verdict(verdict, complete)
     return verdict
+
+
+def latest_overview(statuses: Iterable[Status]) -> Overview | None:
+    def age(overview: Overview) -> tuple[int, int, int]:
+        snapshot = overview["snapshot"]
+        return overview["term"], len(overview["earlier"]), snapshot["sequence"] if snapshot else 0
+
+    overviews = (s["state"]["overview"] for s in statuses if "overview" in s["state"])
+    return max(overviews, key=age, default=None)
 
 
 def _goes_on(status: Status) -> bool:

@@ -1,7 +1,8 @@
-"""A run's state, put together from what its nodes say. Pure."""
+"""A run's state, put together from what its nodes say."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING
 from ddplaunch.diagnosis.verdict import Failure, Verdict, diagnose, interpret
 from ddplaunch.errors import Error
 from ddplaunch.node.core import outcome
+from ddplaunch.run.conclude import latest_overview
 from ddplaunch.run.record.folder import Record
 
 if TYPE_CHECKING:
+    from ddplaunch.node.core.order import Snapshot
     from ddplaunch.node.runs import status as node_status
     from ddplaunch.node.state.control import RankStatus
 
@@ -27,6 +30,19 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    newest: str  # The file that was saved last.
+    age: float  # Seconds.
+    files: int
+    bytes: int
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, now: float) -> Checkpoint:
+        age = max(now - snapshot["taken_at"], 0)
+        return cls(snapshot["newest"], age, snapshot["files"], snapshot["bytes"])
+
+
+@dataclass(frozen=True)
 class Status:
     id: str
     name: str
@@ -37,6 +53,9 @@ class Status:
     nodes: tuple[NodeStatus, ...]
     failures: tuple[Failure, ...]  # Of the attempts before this one.
     verdict: Verdict | None
+    head: str  # The node that leads.
+    earlier: tuple[str, ...]  # Why each of those attempts failed, even if a lost node led it.
+    checkpoint: Checkpoint | None  # The newest snapshot that is safe.
 
 
 def summarise(
@@ -48,6 +67,11 @@ def summarise(
     nodes = tuple(_node(name, answer, silences.get(name)) for name, answer in answers.items())
     states = [answer["state"] for answer in answers.values() if not isinstance(answer, Error)]
     ranks = [rank for node in nodes for rank in node.ranks]
+    overview = latest_overview(a for a in answers.values() if not isinstance(a, Error))
+    snapshot = overview and overview["snapshot"]
+    failures = sorted(
+        (f for s in states for f in s.get("failures", [])), key=lambda f: f["attempt"]
+    )
     if verdict:
         state: str = verdict["state"]
     elif any(node.pid or node.state == "silent" for node in nodes):
@@ -67,8 +91,11 @@ def summarise(
         record.started.isoformat(),
         min(rank["silent"] for rank in ranks) if ranks and not verdict else None,
         nodes,
-        tuple(diagnose(failure) for s in states for failure in s.get("failures", [])),
+        tuple(map(diagnose, failures)),
         interpret(record.id, verdict) if verdict else None,
+        overview["head"] if overview else record.spec.nodes[0].name,
+        tuple(overview["earlier"] if overview else map(outcome.describe, failures)),
+        Checkpoint.of(snapshot, time.time()) if snapshot and snapshot["files"] else None,
     )
 
 

@@ -13,6 +13,7 @@ from ddplaunch.diagnosis.verdict import diagnose
 from ddplaunch.errors import Error, Problem
 from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
 from ddplaunch.node.core.entries import Entry, read_entry
+from ddplaunch.node.core.outcome import seconds_text
 from ddplaunch.node.rpc.protocol import Frame
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Cluster
@@ -55,7 +56,6 @@ class Stream:
     def _fetch(self, saved: SavedLogs, wait: bool, wanted: Wanted, warn: bool) -> Iterator[Event]:
         agents, self.agents = self.agents, {}
         fetch = Fetch(self.cluster, self.record, dict(saved.offsets), agents, wait)
-        head = self.record.spec.nodes[0].name
         last_output_at = time.monotonic()
         stopping: threading.Thread | None = None
         for item in fetch:
@@ -64,7 +64,7 @@ class Stream:
                 last_output_at = time.monotonic()
             elif item:
                 yield item
-            elif wait and head not in fetch.down and time.monotonic() - last_output_at > self.quiet:
+            elif wait and not fetch.down and time.monotonic() - last_output_at > self.quiet:
                 last_output_at = float("inf")
                 with suppress(Error):
                     yield Quiet(self.quiet, self.run.stacks())
@@ -134,6 +134,11 @@ def _events(node: str, frame: Frame) -> Iterator[Event]:
             yield Running(entry["running"], entry["nodes"], entry["ranks"])
         case "failure":
             yield Restart(diagnose(entry["failure"]))
+        case "resume":
+            snapshot = entry["snapshot"]
+            age = seconds_text(max(round(frame.head["at"] - snapshot["taken_at"]), 1))
+            what = f"{snapshot['newest']}, saved {age} before ({size(snapshot['bytes'])} in all)"
+            yield Notice(f"Resuming from {what}.")
         case "notice":
             yield Notice(entry["notice"])
         case "warning":

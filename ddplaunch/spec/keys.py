@@ -250,6 +250,13 @@ class SpecKeys(NodeKeys):
     restart_args: tuple[str, ...] = _key(
         "Arguments appended on every attempt after the first.", values.words, _TEXTS
     )
+    checkpoints: tuple[str, ...] | None = _key(
+        "Paths or globs in the workdir that every node must see to resume, or none.",
+        lambda value: (
+            () if values.is_none(value) else tuple(map(values.inside_workdir, _as_list(value)))
+        ),
+        _TEXTS,
+    )
     min_nodes: int | None = _key(
         "With no spare left, restart on fewer nodes, down to this. Default: all.",
         lambda value: None if value == "all" else number(1, ranges.MAX_NODES)(value),

@@ -59,6 +59,7 @@ class Spec:
     start: Literal["cold", "warm"] = "cold"
     restarts: int = 0
     restart_args: tuple[str, ...] = ()
+    checkpoints: tuple[str, ...] | None = None  # Empty for `none`.
     min_nodes: int | None = None
     stop_grace: float = 30.0
     node_timeout: Literal["auto"] | float = "auto"

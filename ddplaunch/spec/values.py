@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import posixpath
 import re
 from collections.abc import Callable
 from typing import Any
@@ -192,6 +193,21 @@ def forwarded(value: Any) -> str:
     if typed in RESERVED:
         raise Invalid(f"names {typed}, which is torchrun's to set.", RESERVED[typed])
     return typed
+
+
+def is_none(value: Any) -> bool:
+    return _is_one_of(value, "none", "off", "no", "false")
+
+
+def inside_workdir(value: Any) -> str:
+    path = posixpath.normpath(line(value) or ".")
+    if (
+        path in (".", "*", "**")
+        or path.split("/")[0] in ("", "..", "~", ".ddplaunch")
+        or "$" in path
+    ):
+        raise _bad_value(value, "Name a file, folder or glob inside the workdir, such as out/.")
+    return path
 
 
 def words(value: Any) -> tuple[str, ...]:

@@ -22,6 +22,8 @@ def released(tmp_path):
 
 
 def start(stage, released):
+    del stage.keys["checkpoints"]
+    stage.cluster.spec(**stage.keys)
     started = stage.cluster.ddplaunch("up", "-d", env=released)
     assert started.returncode == 0, started.stderr
     assert stage.is_working(1)
@@ -34,7 +36,7 @@ def test_it_can_be_seen_followed_and_stopped_and_it_keeps_its_locks(cluster, rel
     run = start(stage, released)
     assert [stage.json("status")[key] for key in ("id", "state")] == [run, "running"]
     assert "puppet.py" in cluster.ddplaunch("stacks").stdout
-    second = cluster.ddplaunch("up")
+    second = cluster.ddplaunch("up", "--set", "restarts=0")
     assert (second.returncode, run in second.stderr) == (3, True), second.stderr
     logs = stage.begin("logs", "-f")
     stage.tell(1, "1 / 0")

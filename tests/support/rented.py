@@ -62,7 +62,7 @@ def weights(result):
 
 def spec(cluster, run, **keys):
     env = {"TORCHINDUCTOR_CACHE_DIR": "$HOME/cache"}  # Or torch leaves a folder in /tmp.
-    cluster.spec(**{"run": run, "network": "ssh", "env": env, **keys})
+    cluster.spec(**{"run": run, "network": "ssh", "env": env, "checkpoints": "none", **keys})
 
 
 def start_steady(cluster, **keys):

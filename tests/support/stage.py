@@ -57,7 +57,7 @@ class Stage:
         self.hosts = [cluster.host(f"gpu{n + 1}", **options or {}) for n in range(hosts)]
         self.procs = keys.get("procs", 1)
         cluster.write("puppet.py", PUPPET)
-        self.keys = {"run": ["puppet.py", *flags], **keys}
+        self.keys = {"run": ["puppet.py", *flags], "checkpoints": "none", **keys}
         cluster.spec(**self.keys)
 
     def begin(self, *args, **keywords):
@@ -106,7 +106,7 @@ def pids(host, what):
         return {
             "guard": name == "ddplaunch-guard",
             "supervisor": name == "ddplaunch-super",
-            "torchrun": "-m torch.distributed" in process.command,
+            "torchrun": name == "torchrun" or "-m torch.distributed" in process.command,
             "worker": " puppet.py" in process.command,
         }[what]
 
@@ -154,6 +154,12 @@ def block(host, *others, action="drop"):
     """Every packet from `others`, also on connections that are open. `unblock` undoes it."""
     rules = "".join(f"ip saddr {other.address} {action};" for other in others)
     host.nft(f"table ip block {{ chain in {{ type filter hook input priority 0; {rules} }}; }}")
+
+
+def refuse(cluster, dead):
+    """Spare the launcher its time-outs on a host that is off."""
+    rule = f"type filter hook output priority 0; ip daddr {dead.address} reject;"
+    cluster.launcher.nft(f"table ip {dead.name} {{ chain out {{ {rule} }}; }}")
 
 
 def unblock(*hosts):

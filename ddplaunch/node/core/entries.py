@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict, Union, cast
 
+from .order import Snapshot
 from .outcome import Failure, Verdict
 
 
@@ -35,6 +36,11 @@ class VerdictEntry(TypedDict):
     verdict: Verdict
 
 
+class ResumeEntry(TypedDict):
+    kind: Literal["resume"]
+    snapshot: Snapshot
+
+
 class NoticeEntry(TypedDict):
     kind: Literal["notice"]
     notice: str
@@ -62,6 +68,7 @@ Entry = Union[
     RunningEntry,
     FailureEntry,
     VerdictEntry,
+    ResumeEntry,
     NoticeEntry,
     WarningEntry,
     DroppedEntry,

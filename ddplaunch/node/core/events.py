@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Union
 
 from .entries import Entry
 from .messages import Message, Progress
+from .order import Snapshot
 from .outcome import Request, Verdict
 from .plan import Lineup
 
@@ -32,6 +33,21 @@ class Requested(NamedTuple):
     request: Request
 
 
+class Prepared(NamedTuple):
+    """The answer to `Prepare`. Unless there is a `problem`, every member has the first snapshot."""
+
+    attempt: int
+    snapshots: list[Snapshot]
+    problem: str
+
+
+class Saved(NamedTuple):
+    """Each file of this snapshot is on a second node."""
+
+    attempt: int
+    snapshot: Snapshot
+
+
 class Faulted(NamedTuple):
     """The attempt cannot go on here."""
 
@@ -50,7 +66,9 @@ class OnExitEnded:
     """However it ended."""
 
 
-Event = Union[Observed, Received, Requested, Faulted, ShuttingDown, AllStopped, OnExitEnded]
+Event = Union[
+    Observed, Received, Requested, Prepared, Saved, Faulted, ShuttingDown, AllStopped, OnExitEnded
+]
 
 
 class Send(NamedTuple):
@@ -59,10 +77,24 @@ class Send(NamedTuple):
 
 
 class Begin(NamedTuple):
-    """End the last attempt's torchrun, and start this attempt's if the node takes part."""
+    """End the last attempt's torchrun, and get ready for this attempt."""
 
     lineup: Lineup
     takes_part: bool
+
+
+class Prepare(NamedTuple):
+    """For the head: bring every member's checkpoints to one snapshot."""
+
+    lineup: Lineup
+    snapshots: list[Snapshot]
+    fall_back: bool  # To the second of them.
+
+
+class Start(NamedTuple):
+    """Start torchrun. The lineup now has its ports."""
+
+    lineup: Lineup
 
 
 class EndRanks(NamedTuple):
@@ -95,4 +127,6 @@ class Exit:
     """Nothing follows."""
 
 
-Action = Union[Send, Begin, EndRanks, TakeStacks, Log, Conclude, RunOnExit, KillOnExit, Exit]
+Action = Union[
+    Send, Begin, Prepare, Start, EndRanks, TakeStacks, Log, Conclude, RunOnExit, KillOnExit, Exit
+]

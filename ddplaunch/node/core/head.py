@@ -1,20 +1,21 @@
 """The head's decisions: it alone starts attempts, stops them, and gives the verdict.
 
-run ──▶ finish ──▶ end      Every rank has exited with 0.
-run ──▶ stop ────▶ end      `kill` is a `stop` with no grace.
- ▲───────┘                  A restart is a `run` with a new lineup.
+Where another node could be elected, a new attempt or a verdict takes effect only once a majority
+holds it. So whoever is elected later knows of it.
 """
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Collection, Mapping
 
-from . import outcome
-from .entries import notice, warning
-from .events import Action, Log, Send
-from .messages import Order, Phase, Ping, Progress, Report
+from . import outcome, restarts
+from .entries import Entry, notice, warning
+from .events import Action, Log, Prepare, Send
+from .messages import Ping, Reply
+from .order import Order, Phase, Snapshot, Voters, allows_elections, is_majority, lineup_id, version
 from .outcome import End, Failure, Request, Verdict, seconds_text
-from .plan import Job, Lineup, can_fail_over, first_lineup, place
+from .plan import Job, Lineup, place
+from .roster import Node
 from .timing import NEVER, Clock, Timing
 
 # A peer's "connection reset" may arrive before the error that caused it. A SIGTERM sent at once
@@ -26,113 +27,110 @@ OWN_LAUNCHER_FIX = (
 )
 
 
-class Node:
-    """What the head knows of one supervisor, its own included."""
-
-    def __init__(self, index: int, name: str, now: float) -> None:
-        self.index = index
-        self.name = name
-        self.ping: Ping | None = None
-        self.ping_at = 0.0  # In awake time, as is the next.
-        self.last_output_at = 0.0
-        self.replied_at = now  # When we sent the last reply that it is known to have got.
-        self.called_silent = False
-        self.lost = False  # For good.
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget the last attempt."""
-        self.progress: Progress | None = None
-        self.ends: list[End] = []  # With times on the head's clock.
-        self.roles: set[str] = set()
-        self.finished = False
-        self.timed_out = False
-        self.loss: End | None = None  # If it was lost before it had finished.
-
-    @property
-    def busy(self) -> bool:
-        return not self.progress or self.progress["busy"]
-
-
 class Head:
     def __init__(
-        self,
-        job: Job,
-        timing: Timing,
-        clock: Clock,
-        free_ports: Iterator[int],
-        actions: list[Action],
+        self, job: Job, timing: Timing, clock: Clock, order: Order, actions: list[Action]
     ) -> None:
+        self.order = order  # As last issued.
+        self.lease_end = NEVER  # From then on, others may assume that our own ranks have ended.
+        self.must_resign = False  # Its node is leaving, or another head may have been elected.
+        # Those that could bear witness against us. None if an election needs none, or if unknown.
+        self._witnesses: set[int] | None = None
+        self._next: Order = {**order, "serial": order["serial"] + 1}  # As being decided.
         self._job = job
         self._timing = timing
         self._clock = clock
-        self._free_ports = free_ports
         self._actions = actions
-        self._nodes = [Node(i, peer["name"], clock.now) for i, peer in enumerate(job["peers"])]
-        self._began = clock.now
+        peers = enumerate(job["peers"])
+        self._nodes = [Node(index, peer["name"], clock, timing.overdue) for index, peer in peers]
+        self._me = self._nodes[order["head"]]
+        for index in order["gone"]:
+            self._nodes[index].has_left = True
+        self._began = clock.now - order["seconds"]
         self._request: Request = ""
-        self._failures: list[Failure] = []
-        self._verdict: Verdict | None = None
-        self.order: Order | None = None
         self._awaiting_reply: set[int] = set()
-        self._begin({**first_lineup(job), "store_port": next(free_ports)})
+        self._once_agreed: list[Entry] = []
+        # Nodes that have yet to hear of the last attempt still think that a restart is left.
+        attempt = order["lineup"]["attempt"] - (order["phase"] != "run")
+        self._may_have_rival = allows_elections(job, max(attempt, 0))
+        self._begin_attempt()
 
-    def abandon(self, attempt: int, crash: End) -> None:
-        """End the run that a crashed supervisor led. Its lineup is not known any more."""
-        everyone = [node.index for node in self._nodes]
-        lineup = first_lineup(self._job)
-        self._begin({**lineup, "attempt": attempt, "members": everyone, "failover": False})
-        self._may_restart = False
-        self._stop(crash)
+    def begin_run(self) -> None:
+        for node in self._nodes:
+            node.replied_at = self._clock.now
+        self._prepare(fall_back=False)
+
+    def take_over(self, why: End, ranks_gone_at: Mapping[int, float]) -> None:
+        """From a head that has crashed or been lost. Ranks may run until those times."""
+        for index, at in ranks_gone_at.items():
+            self._nodes[index].ping_at += at - self._clock.now - self._longest_run_on
+            self._nodes[index].called_silent = True
+        if not self._next["verdict"]:
+            self._stop(why)
 
     def hear(self, index: int, ping: Ping) -> bool:
         """Returns whether it holds news, on which `decide` should act."""
-        node, awake = self._nodes[index], self._clock.awake
+        node, report = self._nodes[index], ping["report"]
         if node.ping and ping["sent"] < node.ping["sent"]:
             return False
         self._awaiting_reply.add(index)
-        news = not node.ping or node.ping["report"] != ping["report"] or node.called_silent
-        node.ping = ping
-        if news:
-            self._take_report(node, ping["report"], self._clock.now - ping["sent"])
-        if not node.lost:
-            node.ping_at, node.last_output_at = awake, awake - ping["quiet"]
-        node.replied_at = max(node.replied_at, ping["reply"] or 0)
-        return news
+        self._request = outcome.stronger(self._request, report["request"])
+        return node.hear(ping, self._job["echoes"]) or self._clock.now > self.lease_end
+
+    def prepared(self, attempt: int, snapshots: list[Snapshot], problem: str) -> None:
+        if self._phase == "prepare" and attempt == self._attempt:
+            if problem:
+                self._stop(outcome.fault("node", "", self._clock.now, problem))
+            else:
+                self._is_prepared = True
+                self._next["snapshots"] = snapshots
+                self._next["resumed_from"] = snapshots[0]["id"] if snapshots else ""
+
+    def saved(self, attempt: int, snapshot: Snapshot) -> None:
+        if self._phase == "run" and attempt == self._attempt:
+            self._next["snapshots"] = [snapshot, *self._next["snapshots"][:1]]
 
     def decide(self) -> None:
-        for node in self._nodes[1:]:
+        for node in self._nodes:
             self._watch_silence(node)
-        if self._phase == "run":
+            if node.finished and self._witnesses:
+                self._witnesses.discard(node.index)
+        if self._phase in ("prepare", "run"):
             self._watch_attempt()
-        if self._phase in ("finish", "stop") and self._attempt_is_over():
+        if self._phase == "prepare":
+            self._start_if_ready()
+        if self._phase in ("finish", "stop", "kill") and self._attempt_is_over():
             self._restart_or_end()
+        if self._phase == "ending" and self._is_agreed():
+            self._next["phase"] = "end"
+        if self._may_have_rival and self._phase != "end":
+            self._update_voters()
         self._issue_order()
 
     def reply(self) -> None:
         """To each node that has pinged, or has yet to learn of a new order."""
-        assert self.order
+        now = self._clock.now
         for index in sorted(self._awaiting_reply):
-            node = self._nodes[index]
-            if ping := node.ping:
-                renews = not node.lost and self._clock.now < self.lease_end
-                order = None if ping["order"] == self.order["issued"] else self.order
-                self._actions.append(
-                    Send(
-                        index,
-                        {
-                            "kind": "reply",
-                            "sent": self._clock.now,
-                            "renews": ping["sent"] if renews else None,
-                            "order": order,
-                        },
-                    )
-                )
+            if index != self._me.index and (ping := self._nodes[index].ping):
+                reply: Reply = {
+                    "kind": "reply",
+                    "sent": now,
+                    "term": self.order["term"],
+                    "ping": ping["sent"],
+                    "renews": now < self.lease_end,
+                    "order": None if ping["report"]["order"] == version(self.order) else self.order,
+                }
+                self._actions.append(Send(index, reply))
         self._awaiting_reply.clear()
 
     @property
-    def silences(self) -> dict[str, float]:
-        return {node.name: self._silence(node) for node in self._nodes if self._is_silent(node)}
+    def silences(self) -> dict[int, float]:
+        silent = (node for node in self._nodes if node.is_silent and not node.has_left)
+        return {node.index: node.silence for node in silent}
+
+    @property
+    def reachable(self) -> list[int]:
+        return [n.index for n in self._nodes if n.ping and not n.is_silent and not n.has_left]
 
     @property
     def is_steady(self) -> bool:
@@ -141,98 +139,116 @@ class Head:
     @property
     def unconfirmed(self) -> dict[str, float]:
         """The nodes whose ranks may still run, and for how much longer."""
-        limit = self._timing.ranks_gone(self._lineup["failover"]) + self._timing.margin
-        left = {node.name: limit - self._silence(node) for node in self._members if node.busy}
+        left = {n.name: self._longest_run_on - n.silence for n in self._members if n.busy}
         return {name: seconds for name, seconds in left.items() if seconds > 0}
 
     @property
     def has_told_everyone(self) -> bool:
-        return all(
-            (node.ping and node.ping["report"]["has_verdict"]) or self._is_silent(node)
-            for node in self._nodes
-        )
+        return all((n.report and n.report["has_verdict"]) or n.is_silent for n in self._nodes)
 
-    def _begin(self, lineup: Lineup) -> None:
-        self._lineup = lineup
-        self._members = [self._nodes[index] for index in lineup["members"]]
-        self._phase: Phase = "run"
-        self._may_restart = lineup["attempt"] < self._job["restarts"]
+    @property
+    def _phase(self) -> Phase:
+        return self._next["phase"]
+
+    @property
+    def _attempt(self) -> int:
+        return self._next["lineup"]["attempt"]
+
+    @property
+    def _failover(self) -> bool:
+        return self._next["lineup"]["failover"]
+
+    @property
+    def _longest_run_on(self) -> float:
+        return self._timing.ranks_gone(self._failover) + self._timing.tick
+
+    def _log(self, entry: Entry) -> None:
+        self._actions.append(Log(entry))
+
+    def _begin_attempt(self) -> None:
+        self._members = [self._nodes[index] for index in self._next["lineup"]["members"]]
+        self._to_agree = [self._next["term"], self.order["serial"] + 1]
         self._attempt_began = self._clock.now
         self._seconds = 0.0
         self._quiet_from = self._clock.awake
         self._echo_at: float | None = None
         self._fault: End | None = None  # Of the attempt as a whole.
-        self._stopped_on_request = False
         self._silent_at_stop: list[str] = []
+        self._is_prepared = self._stopped_on_request = False
         self._logged_start = self._logged_own_launcher = False
         for node in self._nodes:
-            node.reset()
-        self._update_lease()
+            node.begin_attempt(lineup_id(self._next))
 
-    def _take_report(self, node: Node, report: Report, clock_offset: float) -> None:
-        self._request = outcome.stronger(self._request, report["request"])
-        progress = report["progress"]
-        if progress["attempt"] == self._lineup["attempt"]:
-            node.progress = progress
-            if not node.finished:  # After that, no trouble on the node concerns the job.
-                ends = (*report["faults"], *progress["ends"])
-                node.ends = [{**end, "at": end["at"] + clock_offset} for end in ends]
-                node.roles = {outcome.role(end, self._job["echoes"]) for end in ends}
-                node.finished = progress["finished"] and not report["faults"]
-        node.lost = node.lost or (report["leaving"] and not report["progress"]["busy"])
+    def _prepare(self, fall_back: bool) -> None:
+        self._is_prepared = not self._job["checkpoints"]
+        self._fall_back: bool | None = None if self._is_prepared else fall_back
 
-    def _silence(self, node: Node) -> float:
-        return self._clock.awake - node.ping_at
-
-    def _is_silent(self, node: Node) -> bool:
-        return self._silence(node) > self._timing.overdue
+    def _start_if_ready(self) -> None:
+        """The first attempt waits for no node, unless there are checkpoints to bring to it."""
+        everyone_knows = all(node.progress for node in self._members)
+        agreed = not self._attempt or self._is_agreed()
+        while agreed and self._once_agreed:
+            self._log(self._once_agreed.pop(0))
+        if self._fall_back is not None and everyone_knows and agreed:
+            self._actions.append(
+                Prepare(self._next["lineup"], self._next["snapshots"], self._fall_back)
+            )
+            self._fall_back = None
+        first = self._members[0]
+        if (
+            self._is_prepared
+            and agreed
+            and (everyone_knows or not self._attempt)
+            and first.progress
+        ):
+            assert first.report
+            port, store_port = first.report["ports"]
+            # With `network: ssh`, the spec's own port leads only to the first node.
+            keeps_port = not self._attempt or (self._job["fixed_port"] and first.index == 0)
+            port = self._job["port"] if keeps_port else port
+            self._next["lineup"] = {**self._next["lineup"], "port": port, "store_port": store_port}
+            self._next["phase"] = "run"
+            self._attempt_began, self._quiet_from = self._clock.now, self._clock.awake
+            self._may_have_rival = allows_elections(self._job, self._attempt)
+            self._witnesses = set(self._next["lineup"]["members"]) - {self._me.index} or None
 
     def _watch_silence(self, node: Node) -> None:
-        silence, timing = self._silence(node), self._timing
-        if silence > timing.overdue or node.called_silent:
-            failover = self._lineup["failover"] and node in self._members
-            timeout = self._job["failover_timeout" if failover else "node_timeout"]
-            if silence > timing.ranks_lease(failover) and not node.timed_out:
-                message = f"{node.name} was lost: silent for {seconds_text(timeout)}"
-                node.timed_out = True
-                node.loss = None if node.finished else self._loss(node, message)
-                if not node.lost:
-                    self._actions.append(Log(notice(f"{message}.")))
-            node.lost = node.lost or silence > timing.lease
-            # The first ping of a large cluster's last node can take a while.
-            silent = silence > timing.overdue * (1 if node.ping else 5)
-            if silent != node.called_silent and not node.lost and not self._verdict:
-                fix = f"The run waits for it for up to {seconds_text(timeout)}."
-                entry = warning(node.name, "It is silent: the head hears nothing from it.", fix)
-                self._actions.append(Log(entry if silent else notice(f"{node.name} is back.")))
-                self._quiet_from = self._clock.awake  # The job may have been waiting for it.
-            node.called_silent = silent
-
-    def _loss(self, node: Node, message: str) -> End:
-        at = self._clock.now - self._silence(node) + self._timing.beat
-        return outcome.fault("lost", node.name, at, message)
+        if node.has_left or not (node.is_silent or node.called_silent):
+            return
+        plays = node in self._members and not node.finished
+        timeout = seconds_text(self._job["failover_timeout" if self._failover else "node_timeout"])
+        if plays and not node.loss and node.silence > self._timing.ranks_lease(self._failover):
+            node.lose(f"{node.name} was lost: silent for {timeout}")
+            if self._phase in ("prepare", "run"):
+                self._log(notice(f"{node.name} was lost: silent for {timeout}."))
+        # The first ping of a large cluster's last node can take a while.
+        silent = node.is_silent if node.ping else node.called_silent or node.silence > 30
+        if silent != node.called_silent and not self._next["verdict"]:
+            fix = f"The run waits for it for up to {timeout}." if plays else "The job goes on."
+            entry = warning(node.name, "It is silent: the head hears nothing from it.", fix)
+            self._log(entry if silent else notice(f"{node.name} is back."))
+            if plays:  # The job may have been waiting for it.
+                self._quiet_from = self._clock.awake
+        node.called_silent = silent
 
     def _watch_attempt(self) -> None:
         working = [node for node in self._members if not node.finished]
         roles = {role for node in working for role in node.roles} - {"finished"}
         for node in working:
-            if node.lost and not node.ends:  # It left before it heard of this attempt.
-                node.loss = node.loss or self._loss(node, f"{node.name} has left the run")
+            if not (node.busy or node.ends or self._request):  # Before it had started a rank.
+                node.lose(f"{node.name} has left the run")
         if "cause" in roles or any(node.loss for node in working):
             self._stop()
             return
         if not self._logged_start and self._all("started"):
             self._logged_start = True
-            attempt, nodes = self._lineup["attempt"], len(self._members)
-            self._actions.append(
-                Log({"kind": "running", "running": attempt, "nodes": nodes, "ranks": self._ranks})
-            )
+            nodes, ranks = len(self._members), self._ranks
+            self._log({"kind": "running", "running": self._attempt, "nodes": nodes, "ranks": ranks})
         if not self._logged_own_launcher and self._all("own_launcher"):
             self._logged_own_launcher = True
-            what = f"It seems that {OWN_LAUNCHER}."
-            self._actions.append(Log(warning("", what, OWN_LAUNCHER_FIX)))
+            self._log(warning("", f"It seems that {OWN_LAUNCHER}.", OWN_LAUNCHER_FIX))
         if not working:
-            self._phase = "finish"
+            self._next["phase"] = "finish"
         elif self._request:
             self._stopped_on_request = True
             self._stop()
@@ -240,7 +256,7 @@ class Head:
             self._echo_at = self._clock.awake if self._echo_at is None else self._echo_at
             if self._clock.awake - self._echo_at >= ECHO_PATIENCE:
                 self._stop()
-        elif hang := self._hang(working):
+        elif self._phase == "run" and (hang := self._hang(working)):
             self._stop(hang)
 
     def _all(self, flag: str) -> bool:
@@ -253,63 +269,69 @@ class Head:
         since = max(self._quiet_from, *(node.last_output_at for node in self._members))
         if min(node.ping_at for node in working) - since <= limit:
             return None
-        return outcome.fault(
-            "hang", "", self._clock.now, f"no rank printed anything for {limit:g} s"
-        )
+        message = f"no rank printed anything for {limit:g} s"
+        return outcome.fault("hang", "", self._clock.now, message)
 
     def _stop(self, fault: End | None = None) -> None:
-        self._phase, self._fault = "stop", fault
+        self._next["phase"], self._fault = "stop", fault
+        self._next["stacks"] = bool(fault and fault["kind"] == "hang")
         self._seconds = self._clock.now - self._attempt_began
-        self._silent_at_stop = self._silent_members()
+        self._silent_at_stop = [node.name for node in self._silent_members()]
 
-    def _silent_members(self) -> list[str]:
-        return [node.name for node in self._members if node.busy and self._is_silent(node)]
+    def _silent_members(self) -> list[Node]:
+        return [node for node in self._members if node.busy and node.is_silent]
 
     def _attempt_is_over(self) -> bool:
         """A silent node is waited for only if that could lead to a restart."""
-        return all(self._is_silent(node) for node in self._members if node.busy)
+        return all(node.is_silent for node in self._members if node.busy)
 
     def _restart_or_end(self) -> None:
         if all(node.finished for node in self._members):  # Also if the word of it came late.
             alone = self._all("own_launcher")
             faults = [outcome.fault("node", "", self._clock.now, OWN_LAUNCHER)] if alone else []
-            self._end(self._blame(faults), OWN_LAUNCHER_FIX if alone else "")
-            return
-        failure = None if self._stopped_on_request else self._failure()
-        if not failure:
+            failure = self._blame(faults) if alone else None
+            self._end(failure, OWN_LAUNCHER_FIX if alone else "")
+        elif self._stopped_on_request or not (failure := self._failure()):
             self._end(None, "")
-            return
-        left = [node.index for node in self._nodes if not node.lost]
-        reason = outcome.reason_to_give_up(self._job, [*self._failures, failure], left)
-        if reason is not None or self._request or not self._may_restart:
-            self._end(failure, reason or "")
-            return
-        heard = [index for index in left if not self._is_silent(self._nodes[index])]
-        ready = [index for index in heard if self._is_ready(self._nodes[index])]
-        members = outcome.next_members(self._job, self._lineup["members"], ready)
-        if self.unconfirmed or len(members) < self._job["min_nodes"] or self._may_return():
-            return
-        self._failures.append(failure)
-        self._actions.append(Log({"kind": "failure", "failure": failure}))
-        attempt, port = self._lineup["attempt"] + 1, next(self._free_ports)
-        self._begin(
-            {
-                "attempt": attempt,
-                "members": members,
-                "port": self._job["port"] if self._job["fixed_port"] else port,
-                "store_port": next(self._free_ports),
-                "failover": can_fail_over(self._job, attempt, len(left)),
-            }
-        )
+        elif self._attempt >= self._job["restarts"]:
+            self._end(failure, f"All {self._attempt + 1} attempts failed." if self._attempt else "")
+        elif self._request:
+            self._end(failure, "")
+        else:
+            self._restart_if_possible(failure)
 
-    @staticmethod
-    def _is_ready(node: Node) -> bool:
-        report = node.ping["report"] if node.ping else None
-        return bool(report and not report["progress"]["busy"] and not report["leaving"])
-
-    def _may_return(self) -> bool:
-        """Whether a member is silent, but not yet for long enough to be left out."""
-        return any(self._is_silent(n) and not (n.timed_out or n.lost) for n in self._members)
+    def _restart_if_possible(self, failure: Failure) -> None:
+        job, order, timing = self._job, self._next, self._timing
+        present = [n for n in self._nodes if not n.has_left and n.silence <= timing.lease]
+        if len(present) < job["min_nodes"]:
+            self._end(
+                failure, "Too few nodes are left to restart. Add `spares`, or lower `min_nodes`."
+            )
+            return
+        history = restarts.remember(order, failure)
+        at_fault = restarts.node_at_fault(job, failure, history)
+        benched = sorted({*order["benched"], *([] if at_fault is None else [at_fault])})
+        ready = [node.index for node in self._nodes if node.is_ready]
+        lineup = restarts.next_lineup(job, order, ready, benched)
+        swaps = at_fault in ready and at_fault not in lineup["members"]
+        if restarts.repeats(history) and not swaps:
+            self._end(
+                failure, "Two attempts in a row failed early in the same way, so no more were made."
+            )
+            return
+        lease = timing.ranks_lease(self._failover)
+        may_return = any(n.is_silent and n.silence <= lease for n in present if n in self._members)
+        if self.unconfirmed or may_return or len(lineup["members"]) < job["min_nodes"]:
+            return
+        if self._me.has_left or (self._may_have_rival and not self._has_say(ready)):
+            return
+        changes = _changes(job, order["lineup"], lineup, at_fault if swaps else None)
+        self._once_agreed += [{"kind": "failure", "failure": failure}, *map(notice, changes)]
+        fall_back = restarts.falls_back(order, failure)
+        order.update({"lineup": lineup, "history": history, "benched": benched, "stacks": False})
+        order.update({"phase": "prepare", "seconds": self._clock.now - self._began})
+        self._begin_attempt()
+        self._prepare(fall_back)
 
     def _failure(self) -> Failure | None:
         losses = [node.loss for node in self._members]
@@ -317,60 +339,117 @@ class Head:
         failure = self._blame(faults)
         silent = self._silent_members()
         if silent and (not failure or failure["is_echo"]):  # The ranks have only lost their peer.
-            node = next(node for node in self._members if node.name == silent[0])
             failure = self._blame(
-                [*faults, self._loss(node, f"{node.name} was lost: it is silent")]
+                [*faults, silent[0].absence(f"{silent[0].name} was lost: it is silent")]
             )
         if failure:
-            culprit = failure["culprit"]["node"]
-            failure["silent"] = sorted({*self._silent_at_stop, *silent} - {culprit})
+            names = {*self._silent_at_stop, *(node.name for node in silent)}
+            failure["silent"] = sorted(names - {failure["culprit"]["node"]})
         return failure
 
     def _blame(self, faults: list[End]) -> Failure | None:
         ends = [*faults, *(end for node in self._members for end in node.ends)]
         taken = (node.progress["stacks"] for node in self._members if node.progress)
         stacks = [stack for stacks in taken for stack in stacks or ()]
-        attempt = self._lineup["attempt"]
-        return outcome.blame(ends, self._job["echoes"], attempt, self._seconds, stacks)
+        return outcome.blame(ends, self._job["echoes"], self._attempt, self._seconds, stacks)
 
     def _end(self, failure: Failure | None, note: str) -> None:
-        self._verdict = {
+        verdict: Verdict = {
             "state": "succeeded" if all(node.finished for node in self._members) else "stopped",
-            "attempts": self._lineup["attempt"] + 1,
+            "attempts": self._attempt + 1,
             "seconds": self._clock.now - self._began,
             "nodes": len(self._members),
             "ranks": self._ranks,
             "failure": failure,
+            "earlier": [past["summary"] for past in self._next["history"]],
             "note": outcome.REPLACED if self._request == "replace" else note,
             "unconfirmed": [node.name for node in self._members if node.busy],
             "from_head": True,
         }
         if failure:
-            self._verdict["state"] = "lost" if failure["culprit"]["kind"] == "lost" else "failed"
-        self._phase = "end"
+            verdict["state"] = "lost" if failure["culprit"]["kind"] == "lost" else "failed"
+        self._next.update({"phase": "ending", "verdict": verdict})
+        self._to_agree = [self._next["term"], self.order["serial"] + 1]
+
+    def _is_agreed(self) -> bool:
+        return not self._may_have_rival or self._has_say(self._holders(self._to_agree))
+
+    def _holders(self, wanted: list[int]) -> set[int]:
+        return {n.index for n in self._nodes if n.report and n.report["order"] >= wanted}
+
+    def _has_say(self, nodes: Collection[int]) -> bool:
+        """Whether, with these on our side, no other head can be elected.
+
+        A node that has left while it followed us can vote for no other.
+        """
+        side = {*nodes, self._me.index, *(node.index for node in self._nodes if node.has_left)}
+        return is_majority(self._next, side) or (
+            self._witnesses is not None and self._witnesses <= side
+        )
+
+    def _update_voters(self) -> None:
+        """Lost nodes are dropped from the voters, so that losses one after another are survived."""
+        order, timing, me = self._next, self._timing, self._me
+        lease = timing.ranks_lease(self._failover)
+        heard = [n.index for n in self._nodes if not n.has_left and n.silence <= lease]
+        wanted: Voters = {"nodes": heard, "tie": min(heard) if me.has_left and heard else me.index}
+        if order["voters"] == [wanted]:
+            self.must_resign = me.has_left and self._phase in ("stop", "kill", "run")
+        elif order == self.order and self._has_say(self._holders(version(order))):
+            order["voters"] = order["voters"][1:] or [*order["voters"], wanted]
+        patience = timing.overdue if self._request or me.has_left else lease
+        if not self._has_say([node.index for node in self._nodes if node.silence <= patience]):
+            self.must_resign = self._phase != "run" or self._clock.now > self.lease_end
 
     def _issue_order(self) -> None:
-        self._update_lease()
-        kills = self._request == "kill" and self._phase != "end"
-        stops = self._request and self._phase == "finish"
-        order: Order = {
-            "issued": self.order["issued"] if self.order else 0,
-            "lineup": self._lineup,
-            "phase": "kill" if kills else "stop" if stops else self._phase,
-            "stacks": bool(self._fault and self._fault["kind"] == "hang"),
-            "lost": [node.index for node in self._nodes if node.lost],
-            "verdict": self._verdict,
-        }
+        order = self._next
+        if self._request == "kill" and self._phase in ("finish", "stop"):
+            order["phase"] = "kill"
+        elif self._request and self._phase == "finish":
+            order["phase"] = "stop"
+        order["gone"] = [node.index for node in self._nodes if node.has_left]
         if order != self.order:
-            self.order = {**order, "issued": max(self._clock.now, order["issued"] + 1e-6)}
+            order["serial"] = self.order["serial"] + 1
+            self.order = {**order}
             self._awaiting_reply.update(range(len(self._nodes)))
+        self.lease_end = self._lease_end()
 
-    def _update_lease(self) -> None:
-        """After `lease_end`, nodes that have lost us may run `on_exit`. See `succession`."""
-        needed = (node for node in self._members[1:] if not node.finished and self._job["on_exit"])
-        replied_at = min((node.replied_at for node in needed), default=NEVER)
-        self.lease_end = replied_at + self._timing.head_gone
+    def _lease_end(self) -> float:
+        """The rules by which others wait for it are in `succession`."""
+        others = [node for node in self._members if node is not self._me]
+        witnesses = [node for node in others if not node.finished]
+        end = NEVER
+        if self._job["on_exit"]:
+            end = min((node.replied_at for node in witnesses), default=NEVER)
+            end += self._timing.head_gone(False)
+        if self._may_have_rival and not is_majority(self.order, {self._me.index}):
+            voting = (node.replied_at for node in witnesses if not node.has_left)
+            since = min(voting, default=NEVER) if others else self._majority_replied_at()
+            end = min(end, since + self._timing.head_gone(self._failover))
+        return end
+
+    def _majority_replied_at(self) -> float:
+        times = {
+            n.index: NEVER if n is self._me or n.has_left else n.replied_at for n in self._nodes
+        }
+        recent = sorted(times, key=times.__getitem__, reverse=True)
+        count = next(n for n in range(1, len(recent) + 1) if is_majority(self.order, recent[:n]))
+        return times[recent[count - 1]]
 
     @property
     def _ranks(self) -> int:
-        return place(self._job, self._lineup, 0).world_size
+        return place(self._job, self._next["lineup"], self._members[0].index).world_size
+
+
+def _changes(job: Job, last: Lineup, lineup: Lineup, at_fault: int | None) -> list[str]:
+    """What is different in the new lineup, in words."""
+    before = dict(zip(last["places"], last["members"]))
+    lines = []
+    for position, node in zip(lineup["places"], lineup["members"]):
+        name, other = job["peers"][node]["name"], before.get(position)
+        if other is None:
+            lines.append(f"{name} joins, so the job grows again.")
+        elif other != node:
+            why = ", which is at fault" * (other == at_fault)
+            lines.append(f"{name} takes the place of {job['peers'][other]['name']}{why}.")
+    return lines

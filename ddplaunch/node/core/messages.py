@@ -8,19 +8,8 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict, Union
 
-from .outcome import End, Request, Stack, Verdict
-from .plan import Lineup
-
-Phase = Literal["run", "finish", "stop", "kill", "end"]
-
-
-class Order(TypedDict):
-    issued: float  # On the head's clock. It identifies the order.
-    lineup: Lineup
-    phase: Phase
-    stacks: bool  # Take them before stopping.
-    lost: list[int]  # The nodes that are out of the run.
-    verdict: Verdict | None
+from .order import Order
+from .outcome import End, Request, Stack
 
 
 class Progress(TypedDict):
@@ -29,25 +18,27 @@ class Progress(TypedDict):
     attempt: int
     started: bool  # Every rank has.
     finished: bool  # Every rank has exited with 0, of its own accord.
-    busy: bool  # A rank, or a process that a rank started, may still run.
+    busy: bool  # A rank, or a process that a rank started, may run now or later.
     own_launcher: bool  # The script has started torchrun itself, and has not joined the others.
     ends: list[End]
     stacks: list[Stack] | None  # None until they have been taken.
 
 
 class Report(TypedDict):
+    order: list[int]  # The version that the node holds.
+    lineup: list[int]  # The attempt and the term of the lineup that `progress` is about.
     progress: Progress
-    faults: list[End]  # Of the node itself, in that attempt.
+    ports: list[int]  # Two that are free for this attempt, if the node has node rank 0.
+    faults: list[End]  # Of the node itself, in this attempt.
     request: Request
-    leaving: bool  # It will take part in no further attempt.
+    leaving: bool  # It will take part in no further attempt or election.
     has_verdict: bool
 
 
 class Ping(TypedDict):
     kind: Literal["ping"]
     sent: float
-    reply: float | None  # The `sent` of the last reply that arrived.
-    order: float | None  # The `issued` of the order that the node has.
+    reply: float | None  # The `sent` of this head's last reply that arrived.
     quiet: float  # Seconds since one of its ranks printed.
     report: Report
 
@@ -55,20 +46,28 @@ class Ping(TypedDict):
 class Reply(TypedDict):
     kind: Literal["reply"]
     sent: float
-    renews: float | None  # The `sent` of the ping from which the node's lease now runs.
+    term: int
+    ping: float  # The `sent` of the ping that it answers.
+    renews: bool  # Whether the node's lease now runs from then. It does if the head's own lasts.
     order: Order | None  # None if the node has it.
 
 
 class RollCall(TypedDict):
-    """From a node that has lost the head: has the other lost it too?"""
+    """From a node that does not hear the head, or from a head that does not hear the node."""
 
     kind: Literal["roll call"]
+    order: list[int]  # The version that the caller holds.
+    term: int | None  # In which the caller wants to lead, if it asks for a vote.
 
 
 class RollAnswer(TypedDict):
     kind: Literal["roll answer"]
-    silence: float | None  # Since it last heard the head. None if it has not given the head up.
-    missed: bool  # Whether the head still needs it, as it does not need one that has finished.
+    order: Order | None  # If it is later than the caller's.
+    silence: float | None  # Since it last heard the head. None while its lease lasts.
+    has_left: bool  # It will follow no head again.
+    finished: int  # The last attempt that it has finished, or -1.
+    promised: int  # It follows no head of a lower term.
+    votes: bool  # For the caller, in that term.
 
 
 Message = Union[Ping, Reply, RollCall, RollAnswer]

@@ -6,9 +6,6 @@ import re
 import signal
 from typing import Literal, Sequence, TypedDict
 
-from .plan import Job
-
-EARLY = 60.0  # Two equal failures, each this soon after its start, would only repeat.
 Request = Literal["", "stop", "replace", "kill"]  # What the user may ask for. Later ones prevail.
 REQUESTS: tuple[Request, ...] = ("", "stop", "replace", "kill")
 REPLACED = "A new run replaces it."
@@ -52,7 +49,11 @@ class Failure(_FailureExtras):
     stacks: list[Stack]
 
 
-class Verdict(TypedDict):
+class _VerdictExtras(TypedDict, total=False):
+    earlier: list[str]  # Why the attempts before the last one failed: the latest hundred.
+
+
+class Verdict(_VerdictExtras):
     state: Literal["succeeded", "failed", "stopped", "lost"]
     attempts: int
     seconds: float
@@ -146,32 +147,6 @@ def blame(
     }
 
 
-def next_members(job: Job, members: list[int], ready: list[int]) -> list[int]:
-    """Spares take the places of missing nodes, so that the other nodes keep their node ranks."""
-    spares = sorted(set(ready) - set(members), reverse=True)
-    kept = [i if i in ready else spares.pop() for i in members if i in ready or spares]
-    return [*kept, *reversed(spares)][: job["nodes"]]
-
-
-def reason_to_give_up(job: Job, failures: Sequence[Failure], left: list[int]) -> str | None:
-    """None if another attempt should follow. `left` are the nodes that are still in the run."""
-    if len(failures) > job["restarts"]:
-        return f"All {len(failures)} attempts failed." if job["restarts"] else ""
-    if 0 not in left:
-        return "A run cannot go on without its head."
-    if len(left) < job["min_nodes"]:
-        return "Too few nodes are left to restart. Add `spares`, or lower `min_nodes`."
-    early = [_sign(failure) for failure in failures[-2:] if failure["seconds"] < EARLY]
-    if len(early) == 2 and early[0] == early[1] and failures[-1]["culprit"]["kind"] != "lost":
-        return "Two attempts in a row failed early in the same way, so no more were made."
-    return None
-
-
-def _sign(failure: Failure) -> object:
-    culprit = failure["culprit"]
-    return culprit["message"] or (culprit["code"], culprit["tail"].strip().rpartition("\n")[2])
-
-
 def describe(failure: Failure) -> str:
     first, *rest = _describe(failure["culprit"]).split("\n")
     if silent := failure.get("silent"):
@@ -195,8 +170,17 @@ def ended_by(code: int) -> str:
 
 
 def summarise(verdict: Verdict) -> str:
-    failure = verdict["failure"]
-    return verdict["state"] + (f": {describe(failure)}" if failure else "")
+    if not (failure := verdict["failure"]):
+        return verdict["state"]
+    earlier = "".join(f"; {line}" for line in earlier_attempts(verdict)[-5:])
+    return f"{verdict['state']}: {describe(failure)}{earlier}"
+
+
+def earlier_attempts(verdict: Verdict) -> list[str]:
+    causes = verdict.get("earlier", [])
+    return [
+        f"attempt {n}: {cause}" for n, cause in enumerate(causes, verdict["attempts"] - len(causes))
+    ]
 
 
 def seconds_text(seconds: float) -> str:

@@ -13,6 +13,7 @@ class Peer(TypedDict):
     name: str
     address: str
     link_port: int
+    copy_port: int
     procs: int
 
 
@@ -23,13 +24,14 @@ class Job(TypedDict):
     name: str
     entry: list[str]  # The script or module, without its arguments.
     labels: dict[str, Any]  # Kept with the run, for a launcher that looks for it later.
-    peers: list[Peer]  # The head, the other nodes, then the spares.
+    peers: list[Peer]  # The nodes, then the spares. The first is the head until it is lost.
     nodes: int
     min_nodes: int
     backend: str
     port: int  # Of the first attempt's rendezvous.
     fixed_port: bool
     restarts: int
+    checkpoints: list[str]  # Empty unless they need copying.
     stop_grace: float
     node_timeout: float
     failover_timeout: float  # In its place, where a restart can go on without the node.
@@ -61,10 +63,12 @@ class Lineup(TypedDict):
     """Who takes part in one attempt."""
 
     attempt: int
+    term: int  # Of the head that chose it. A later head may choose anew, if no rank has started.
     members: list[int]  # Indices of peers, in the order of their node ranks.
+    places: list[int]  # Each one's node rank in a full lineup. A spare takes over a place.
     port: int
     store_port: int  # For rank 0's store, where c10d leaves hosting it to the workers.
-    failover: bool  # Whether a restart could go on without any one node but the head.
+    failover: bool  # Whether a restart could go on without any one of these nodes.
 
 
 class Placement(NamedTuple):
@@ -76,15 +80,13 @@ class Placement(NamedTuple):
 def first_lineup(job: Job) -> Lineup:
     return {
         "attempt": 0,
+        "term": 0,
         "members": list(range(job["nodes"])),
+        "places": list(range(job["nodes"])),
         "port": job["port"],
         "store_port": 0,
-        "failover": can_fail_over(job, 0, len(job["peers"])),
+        "failover": job["restarts"] > 0 and len(job["peers"]) > job["min_nodes"],
     }
-
-
-def can_fail_over(job: Job, attempt: int, machines: int) -> bool:
-    return attempt < job["restarts"] and machines > job["min_nodes"]
 
 
 def place(job: Job, lineup: Lineup, index: int) -> Placement:
@@ -96,16 +98,16 @@ def place(job: Job, lineup: Lineup, index: int) -> Placement:
 
 def torchrun_command(job: Job, plan: NodePlan, lineup: Lineup, log_dir: str) -> list[str]:
     """Up to the program that torchrun starts. Every release takes flags with underscores."""
-    head, me = job["peers"][0], job["peers"][plan["index"]]
+    first, me = job["peers"][lineup["members"][0]], job["peers"][plan["index"]]
     node_rank = lineup["members"].index(plan["index"])
     flags = [f"--nnodes={len(lineup['members'])}", f"--nproc_per_node={me['procs']}"]
     if plan["torch"] < [1, 9]:
         module = "torch.distributed.launch"
-        flags += [f"--node_rank={node_rank}", f"--master_addr={head['address']}"]
+        flags += [f"--node_rank={node_rank}", f"--master_addr={first['address']}"]
         flags += [f"--master_port={lineup['port']}", "--use_env"]
     else:
         module = "torch.distributed.run"
-        host = f"[{head['address']}]" if ":" in head["address"] else head["address"]
+        host = f"[{first['address']}]" if ":" in first["address"] else first["address"]
         flags += [f"--rdzv_backend={job['backend']}", f"--rdzv_endpoint={host}:{lineup['port']}"]
         flags += [f"--rdzv_id={job['run']}", "--max_restarts=0", f"--log_dir={log_dir}"]
         if job["backend"] == "static":
@@ -119,8 +121,9 @@ def torchrun_command(job: Job, plan: NodePlan, lineup: Lineup, log_dir: str) -> 
 
 def store_to_await(job: Job, plan: NodePlan, lineup: Lineup) -> str:
     """The address and port that this node's torchrun will dial, if it dials any."""
-    dials = plan["index"] and plan["torch"] >= [1, 9]
-    return f"{job['peers'][0]['address']} {lineup['port']}" if dials else ""
+    first = lineup["members"][0]
+    dials = plan["index"] != first and plan["torch"] >= [1, 9]
+    return f"{job['peers'][first]['address']} {lineup['port']}" if dials else ""
 
 
 def worker_command(plan: NodePlan, local_rank: int, attempt: int) -> list[str]:
@@ -150,6 +153,6 @@ def worker_variables(
         "TORCHELASTIC_MAX_RESTARTS": str(job["restarts"]),
     }
     if job["backend"] == "c10d" and given.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
-        variables["MASTER_ADDR"] = job["peers"][0]["address"]
+        variables["MASTER_ADDR"] = job["peers"][lineup["members"][0]]["address"]
         variables["MASTER_PORT"] = str(lineup["store_port"])
     return variables

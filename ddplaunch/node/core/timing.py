@@ -13,21 +13,24 @@ ON_EXIT_TIMEOUT = 3600.0
 class Timing(NamedTuple):
     tick: float  # A supervisor looks at the clock at least this often.
     beat: float  # Between a node's pings.
-    overdue: float  # After this silence a node is called silent, and its link is dialled again.
+    overdue: float  # After this silence a node is called silent.
     failover_lease: float  # After this one its ranks end, if a restart can do without the node.
-    lease: float  # After this one it is out of the run.
+    lease: float  # And after this one otherwise.
+    rejoin: float  # How long a cut-off node tries to come back to a run that may have gone on.
     grace: float
 
     @classmethod
     def of(cls, job: Job) -> Timing:
-        beat = min(2.0, job["failover_timeout"] / 10)
-        redial = beat + 1.5  # So that a break just short of the time-out does no harm.
+        short, long = job["failover_timeout"], job["node_timeout"]
+        beat = min(1.0, short / 10)
+        redial = beat + 0.75  # So that a break just short of the time-out does no harm.
         return cls(
-            tick=min(0.5, beat),
+            tick=min(0.25, beat),
             beat=beat,
-            overdue=max(3 * beat, 2.0),
-            failover_lease=job["failover_timeout"] + redial,
-            lease=job["node_timeout"] + redial,
+            overdue=min(max(short / 5, 2.0), 6.0),
+            failover_lease=short + redial,
+            lease=long + redial,
+            rejoin=max(long + redial, min(6 * short + 10, long + 600)),
             grace=job["stop_grace"],
         )
 
@@ -43,10 +46,9 @@ class Timing(NamedTuple):
         """The silence after which a node's ranks no longer run, whatever has happened to it."""
         return (self.failover_lease if failover else self.lease + self.grace) + self.margin
 
-    @property
-    def head_gone(self) -> float:
-        """Likewise for the head's own ranks, from its last reply to a node that it needs."""
-        return self.ranks_gone(False) + 2 * self.beat
+    def head_gone(self, failover: bool) -> float:
+        """Likewise for the head's own ranks. It learns a beat later that a reply has arrived."""
+        return self.ranks_gone(failover) + self.beat
 
 
 class Clock:

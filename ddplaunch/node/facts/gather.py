@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pwd
+import re
 import resource
 from contextlib import suppress
 from typing import Any, Mapping, TypedDict, cast
@@ -48,6 +49,7 @@ class Machine(TypedDict):
     gpu_loads: list[gpus.Load]
     rdma: rdma.Rdma
     disk: storage.Disk
+    checkpoints: list[storage.Disk]  # Under each of those paths.
     shm: storage.Disk
     open_files: int  # The hard limit.
     logout: logind.Logout
@@ -57,15 +59,17 @@ class Facts(Machine, Software):
     pass
 
 
-def gather(session: Session, target: list[str], prepared: bool) -> Facts:
-    disk = in_background(lambda: storage.disk(session.workdir))(DISK_TIMEOUT)
-    if not disk:
+def gather(session: Session, target: list[str], prepared: bool, checkpoints: list[str]) -> Facts:
+    folders = (re.sub(r"[^/]*[*?[].*", "", pattern) for pattern in ("", *checkpoints))
+    paths = [os.path.join(session.workdir, folder) for folder in folders]
+    disks = in_background(lambda: [storage.disk(path) for path in paths])(DISK_TIMEOUT)
+    if not disks:
         what = f"The disk under {session.workdir} does not answer."
         raise Refusal(what, "Check its mount and its file server, or move `workdir`.")
     (variables, python), refusal = _environment(session, prepared)
     found = gpus.find(session, variables)
     loads = in_background(lambda: gpus.loads(variables) if found["devices"] else [])
-    software = _software(session, python, variables, target, disk["exists"])
+    software = _software(session, python, variables, target, disks[0]["exists"])
     return {
         "hostname": os.uname().nodename,
         "workdir": session.workdir,
@@ -75,7 +79,8 @@ def gather(session: Session, target: list[str], prepared: bool) -> Facts:
         "gpus": found,
         "gpu_loads": loads(gpus.TIMEOUT) or [],
         "rdma": rdma.describe(variables),
-        "disk": disk,
+        "disk": disks[0],
+        "checkpoints": disks[1:],
         "shm": storage.disk("/dev/shm"),
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         "logout": logind.describe(_user(), os.getuid()),

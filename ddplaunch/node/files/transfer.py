@@ -68,6 +68,11 @@ class Connection:
         """How long the other end may stall."""
         self._socket.settimeout(seconds)
 
+    def interrupt(self) -> None:
+        """Make another thread's `send` or `receive` fail."""
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # Below TLS, which is in use.
+
     def close(self) -> None:
         self._reader.close()
         self._socket.close()
@@ -87,13 +92,15 @@ class Connection:
 class Listener:
     """Listens on every address. Each caller gets a thread, so a silent one delays no other."""
 
-    def __init__(self, credentials: str, port: int = 0) -> None:
+    def __init__(
+        self, credentials: str, listening: socket.socket | None = None, id: str = ""
+    ) -> None:
         self._context = _context(ssl.PROTOCOL_TLS_SERVER, credentials)
-        self._socket = listen_everywhere(port)
+        self._socket = listening or listen_everywhere()
         self._ready: queue.SimpleQueue[Connection] = queue.SimpleQueue()
         own = [a["ip"] for a in addresses() if not (a["loopback"] or a["ip"].startswith("fe80:"))]
         self.offer = Offer(
-            addresses=own, port=self._socket.getsockname()[1], id=os.urandom(8).hex()
+            addresses=own, port=self._socket.getsockname()[1], id=id or os.urandom(8).hex()
         )
         threading.Thread(target=self._listen, daemon=True).start()
 

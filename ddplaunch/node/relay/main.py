@@ -6,7 +6,7 @@ import asyncio
 import os
 import socket
 import time
-from typing import Any, Coroutine, NamedTuple, TypedDict
+from typing import Any, Coroutine, Literal, NamedTuple, TypedDict
 
 from ..rpc.connection import BROKEN, Connection
 from ..rpc.session import Refusal
@@ -35,10 +35,10 @@ class Role(TypedDict):
 
 
 class Route(NamedTuple):
-    """Supervisors have tunnels of their own, so that a ping never waits behind the job's data."""
+    """Pings and checkpoints have tunnels of their own, so that nothing waits behind them."""
 
     node: int
-    for_supervisors: bool = False
+    carries: Literal["job", "pings", "checkpoints"] = "job"
 
 
 class Relay:
@@ -51,7 +51,7 @@ class Relay:
         self._crash: asyncio.Future[None] = self._loop.create_future()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._job = JobSockets()
-        self._link_ports: list[int] = []
+        self._supervisor_ports: list[list[int]] = []
         self._destinations: list[ssh.Destination] = []
         self._dials: dict[Route, asyncio.Task[Tunnel | str]] = {}
         self._tunnels: set[Tunnel] = set()
@@ -90,7 +90,7 @@ class Relay:
         count = len(destinations)
         others = [Route((self._me + step) % count) for step in range(1, count)]
         if self._me:
-            others.insert(count - self._me, Route(0, for_supervisors=True))
+            others.insert(count - self._me, Route(0, "pings"))
         for start in range(0, len(others), 4):  # sshd drops logins beyond ten at once.
             batch = others[start : start + 4]
             for route, tunnel in zip(batch, await asyncio.gather(*map(self._tunnel, batch))):
@@ -117,10 +117,10 @@ class Relay:
                 "Large packets may be lost on the way: lower the nodes' MTU.",
             ) from None
 
-    async def serve(self, guard: int, link_ports: list[int]) -> None:
+    async def serve(self, guard: int, supervisor_ports: list[list[int]]) -> None:
         if not self._job.guard:
             self._spawn(self._watch_ports())
-        self._job.guard, self._link_ports = guard, link_ports
+        self._job.guard, self._supervisor_ports = guard, supervisor_ports
 
     async def _take_requests(self) -> None:
         while True:
@@ -154,8 +154,13 @@ class Relay:
     async def _forward(self, caller: socket.socket, port: int) -> None:
         began, node = time.monotonic(), self._mirrors.owners.get(port)
         if node is not None:
-            await Condition().until(lambda: self._link_ports, tick=0.005)  # `serve` brings them.
-            route = Route(node, for_supervisors=port == self._link_ports[node])
+            await Condition().until(
+                lambda: self._supervisor_ports, tick=0.005
+            )  # `serve` brings them.
+            pings, checkpoints = self._supervisor_ports[node]
+            route = Route(
+                node, "pings" if port == pings else "checkpoints" if port == checkpoints else "job"
+            )
             tunnel = await self._tunnel(route)
             if isinstance(tunnel, Tunnel):
                 tunnel.open(port, caller)
@@ -170,7 +175,7 @@ class Relay:
         return self._dials[route]
 
     async def _dial(self, route: Route) -> Tunnel | str:
-        patience = LINK_PATIENCE if route.for_supervisors else self._role["patience"]
+        patience = LINK_PATIENCE if route.carries == "pings" else self._role["patience"]
         client = ssh.Client(self._destinations[route.node], patience)
         if not await client.greeted():
             self._loop.call_later(REDIAL_PAUSE, self._dials.pop, route)
@@ -195,7 +200,7 @@ class Relay:
 
     def _report_break(self, route: Route, why: str, opened: list[float]) -> None:
         """`opened` is when each lost connection began. Supervisors dial again, but ranks do not."""
-        if opened and not route.for_supervisors:
+        if opened and route.carries == "job":
             names = self._role["names"]
             what = f"the SSH tunnel from {names[self._me]} to {names[route.node]} broke: {why}"
             self._owner.send({"fault": what, "since": max(opened)})

@@ -17,7 +17,7 @@ PATIENCE = 3.0
 FOR_GOOD = float("inf")
 
 
-def watch(session: Session, link_ports: list[int], fail: Callable[[str, float], None]) -> None:
+def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float], None]) -> None:
     """In the supervisor. `fail` gets each fault, and the start of the last thing that it harmed.
 
     That is `FOR_GOOD` when the relay has ended, and so no report can reach the head.
@@ -42,7 +42,7 @@ def watch(session: Session, link_ports: list[int], fail: Callable[[str, float], 
 
     loop.add_reader(channel, hear)
     try:
-        channel.sendall(encode({"do": "serve", "with": [os.getppid(), link_ports]}))
+        channel.sendall(encode({"do": "serve", "with": [os.getppid(), ports]}))
     except ConnectionError:
         hear()
 

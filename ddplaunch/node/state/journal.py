@@ -9,10 +9,32 @@ import os
 from contextlib import suppress
 from typing import Any, TypedDict, cast
 
+from ..core.order import Order, Snapshot, allows_elections
 from ..core.outcome import Failure, Verdict
+from ..core.plan import Job
 from ..rpc.protocol import Decoder, encode
 
 RESERVE = 1 << 20
+
+
+class Overview(TypedDict):
+    """What a launcher needs of the head's order."""
+
+    term: int
+    head: str
+    allows_elections: bool
+    earlier: list[str]  # Why the attempts so far have failed.
+    snapshot: Snapshot | None
+
+
+def overview_of(job: Job, order: Order) -> Overview:
+    return {
+        "term": order["term"],
+        "head": job["peers"][order["head"]]["name"],
+        "allows_elections": allows_elections(job, order["lineup"]["attempt"]),
+        "earlier": [past["summary"] for past in order["history"]],
+        "snapshot": next(iter(order["snapshots"]), None),
+    }
 
 
 class State(TypedDict, total=False):
@@ -22,8 +44,9 @@ class State(TypedDict, total=False):
     boot: str
     guard: list[int]
     attempt: int
+    overview: Overview
     ranks: list[list[int]]  # That attempt's processes here, as identities.
-    failures: list[Failure]  # On the head. Frames add to this list.
+    failures: list[Failure]  # Of the attempts that this node led. Frames add to this list.
     dropped: int  # Lines that could not be spooled.
     verdict: Verdict
 

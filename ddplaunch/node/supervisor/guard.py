@@ -19,7 +19,7 @@ from ..state import scratch
 from ..system import pipes, processes, sockets
 from .context import Context
 
-SUCCESSORS = 3
+SUCCESSORS = 3  # Besides one for each restart.
 WAKE_AFTER = 1.0  # Without a heartbeat.
 RELIEVE_AFTER = 2.0
 
@@ -60,7 +60,7 @@ def run(context: Context, pipes_channel: socket.socket) -> None:
     processes.survive(signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
     copies = PipeCopies(pipes_channel)
     crash: str | None = None
-    for _ in range(1 + SUCCESSORS):
+    for _ in range(1 + SUCCESSORS + min(context.job["restarts"], 100)):
         crash = _run_supervisor(context, copies, crash)
         processes.kill(lambda: processes.descendants(os.getpid()))
         if not crash or context.shared.has_verdict:

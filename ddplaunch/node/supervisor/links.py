@@ -28,6 +28,7 @@ class Links:
         self._deliver = deliver
         self._connections: dict[int, Connection] = {}
         self._waiting: dict[int, Message] = {}
+        self._sent_at: dict[int, float] = {}
         self._unanswered_since: dict[int, float] = {}
         self._diallers: dict[int, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -37,7 +38,7 @@ class Links:
         if connection := self._connections.get(index):
             connection.send(message)
         if message["kind"] in ("ping", "roll call"):
-            self._waiting[index] = message
+            self._waiting[index], self._sent_at[index] = message, time.monotonic()
             self._unanswered_since.setdefault(index, time.monotonic())
             if index not in self._diallers:
                 self._diallers[index] = asyncio.ensure_future(self._keep_dialling(index))
@@ -59,14 +60,14 @@ class Links:
 
         The old one stays open meanwhile, since the link may only be slow.
         """
-        while True:
-            now = time.monotonic()
+        while (now := time.monotonic()) - self._sent_at[index] < self._context.timing.overdue:
             waited = now - self._unanswered_since.get(index, now)
             if index not in self._connections or waited > self._context.timing.overdue / 2:
                 task = asyncio.ensure_future(self._dial(index, self._connections.get(index)))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             await asyncio.sleep(REDIAL)
+        del self._diallers[index]
 
     async def _dial(self, index: int, replacing: Connection | None) -> None:
         peer, nonce = self._context.job["peers"][index], os.urandom(16)

@@ -9,16 +9,16 @@ import socket
 import time
 from collections import deque
 from functools import partial
-from typing import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Awaitable, Callable, Iterator
 
 from ..core import events
 from ..core.entries import warning
-from ..core.machine import Machine
+from ..core.machine import Machine, Memory
 from ..core.outcome import Verdict
 from ..core.plan import Lineup
 from ..relay import supervisor_channel
 from ..state import control, retention, scratch
-from ..state.journal import read_state
+from ..state.journal import overview_of, read_state
 from ..state.recorder import Recorder
 from ..system import processes, sockets
 from ..system.condition import Condition
@@ -30,6 +30,9 @@ from .job.children import Children
 from .job.fork_client import ForkClient
 from .links import Links
 from .output_pump import OutputPump
+
+if TYPE_CHECKING:
+    from .checkpoints import Checkpoints
 
 
 def supervise(context: Context, pipes: dict[int, bytes], crash: str | None) -> None:
@@ -55,8 +58,10 @@ class Supervisor:
         self._machine = Machine(
             context.job, context.plan["index"], context.timing, time.monotonic(), _free_ports()
         )
-        if crash:
-            self._machine.recover(context.shared.attempt, crash)
+        self._memory: Memory | None = context.shared.recall()
+        if crash and self._memory:
+            self._machine.recover(self._memory, crash)
+        self._checkpoints: Checkpoints | None = None
         self._attempt: Attempt | None = None
         self._began_at = 0.0
         self._on_exit_killed = False
@@ -68,11 +73,15 @@ class Supervisor:
     async def run(self) -> None:
         context, loop = self._context, asyncio.get_running_loop()
         listeners = context.session.sockets
+        if context.job["checkpoints"]:
+            from .checkpoints import Checkpoints  # With `ssl`, which other runs can do without.
+
+            self._checkpoints = Checkpoints(context, self._hear_copier)
         loop.add_signal_handler(signal.SIGTERM, self._handle, events.ShuttingDown())
         attend = partial(control_server.attend, context.token, self._serve)
         await asyncio.start_unix_server(attend, sock=listeners["control"])
         await asyncio.start_server(self._links.answer, sock=listeners["link"], backlog=4096)
-        ports = [peer["link_port"] for peer in context.job["peers"]]
+        ports = [[peer["link_port"], peer["copy_port"]] for peer in context.job["peers"]]
         supervisor_channel.watch(context.session, ports, self._relay_failed)
         loop.run_in_executor(None, retention.prune)
         self._forks.prepare()
@@ -83,11 +92,29 @@ class Supervisor:
     def _handle(self, event: events.Event) -> None:
         try:
             actions = self._machine.handle(event, time.monotonic())
-            self._context.shared.lease_end = self._machine.lease_end
+            self._publish()
             for action in actions:
                 self._act(action)
         except Exception as bug:  # In a callback, asyncio would only log it.
             self._bug.set_exception(bug)
+
+    def _publish(self) -> None:
+        machine, shared = self._machine, self._context.shared
+        shared.lease_end = machine.lease_end
+        if machine.memory != self._memory:
+            self._memory = machine.memory
+            shared.remember(self._memory)
+            overview = overview_of(self._context.job, machine.order)
+            if overview != self._recorder.state.get("overview"):
+                self._recorder.note({"overview": overview})
+        if self._checkpoints:
+            self._checkpoints.follow(machine)
+
+    def _hear_copier(self, news: events.Event | events.Log) -> None:
+        if isinstance(news, events.Log):
+            self._act(news)
+        else:
+            self._handle(news)
 
     def _act(self, action: events.Action) -> None:
         if isinstance(action, events.Send):
@@ -98,6 +125,12 @@ class Supervisor:
             self._recorder.log(action.entry)
         elif isinstance(action, events.Begin):
             self._begin(*action)
+        elif isinstance(action, events.Prepare):
+            assert self._checkpoints
+            self._checkpoints.prepare(action, self._machine)
+        elif isinstance(action, events.Start):
+            assert self._attempt
+            self._attempt.start(action.lineup)
         elif isinstance(action, events.EndRanks):
             assert self._attempt
             self._attempt.end(action.how)
@@ -131,19 +164,23 @@ class Supervisor:
     async def _take_steps(self) -> None:
         while step := await self._steps.get():
             await step()
+        if self._checkpoints:
+            service = self._checkpoints.service
+            service.close()
+            await self._changed.until(lambda: service.is_closed, 10, tick=0.005)
         self._pump.flush()
         self._recorder.close()
         await self._changed.until(lambda: self._recorder.is_closed, tick=0.005)
         scratch.remove(self._context.layout)
 
     def _begin(self, lineup: Lineup, takes_part: bool) -> None:
-        self._context.shared.attempt = lineup["attempt"]
         self._recorder.note({"attempt": lineup["attempt"], "ranks": []})
         self._steps.put_nowait(partial(self._end_torchrun, self._attempt))
         self._attempt, self._began_at = None, time.monotonic()
         if takes_part:
+            watcher = self._checkpoints.service if self._checkpoints else None
             self._attempt = Attempt(
-                self._context, lineup, self._children, self._forks, self._changed
+                self._context, lineup, self._children, self._forks, self._changed, watcher
             )
             self._steps.put_nowait(self._attempt.run)
 

@@ -18,7 +18,8 @@ from ..state.recorder import make_folder
 from ..system import machine, processes
 from ..system.sockets import listen_everywhere, reserve_port
 from . import guard
-from .context import Context, Shared
+from .context import Context
+from .shared import Shared
 
 if TYPE_CHECKING:  # Naming them is what brings their sources to the node.
     from ..in_job import fork_server, interpreter, shim, sitecustomize  # noqa: F401
@@ -33,18 +34,29 @@ HOOK_FILES = {
 
 class Ports(TypedDict):
     link: int
+    copies: int
     rendezvous: int
 
 
-def reserve(session: Session) -> Ports:
-    relayed = supervisor_channel.NAME in session.sockets
-    link = socket.create_server(("127.0.0.1", 0), backlog=4096) if relayed else listen_everywhere()
-    rendezvous = reserve_port()
-    session.sockets.update(link=link, rendezvous=rendezvous)
-    return {"link": link.getsockname()[1], "rendezvous": rendezvous.getsockname()[1]}
+def reserve(session: Session, copies: bool) -> Ports:
+    """`copies` is whether checkpoints will be copied."""
+
+    def listen(name: str) -> int:
+        relayed = supervisor_channel.NAME in session.sockets
+        made = (
+            socket.create_server(("127.0.0.1", 0), backlog=4096) if relayed else listen_everywhere()
+        )
+        return int(session.sockets.setdefault(name, made).getsockname()[1])
+
+    rendezvous = session.sockets["rendezvous"] = reserve_port()
+    return {
+        "link": listen("link"),
+        "copies": listen("copies") if copies else 0,
+        "rendezvous": rendezvous.getsockname()[1],
+    }
 
 
-def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
+def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: str) -> None:
     """Returns once the guard has left this session, and holds its locks and sockets."""
     layout = Layout(plan["key"], job["run"])
     token = str(int.from_bytes(os.urandom(16), "big"))
@@ -75,6 +87,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str) -> None:
         variables={**job_environment(session).variables, **plan["env"], **layout.marks},
         hook_files={f: sources[f"ddplaunch.node.in_job.{m}"] for f, m in HOOK_FILES.items()},
         secret=secret.encode(),
+        credentials=credentials,
         token=token,
         first_state=state,
         shared=Shared.allocate(),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected
+from ddplaunch.node.facts.storage import Disk
+from ddplaunch.preflight.checks.evidence import Evidence, Findings
 from ddplaunch.units import size
 
 LOW_SHM = 1 << 30
@@ -51,15 +53,15 @@ def throwaway_disk(evidence: Evidence) -> Findings:
 
 
 def shared_workdir(evidence: Evidence) -> Findings:
-    if evidence.spec.restarts:
-        head = evidence.nodes[0]
-        for one in evidence.nodes:
-            if _folder(one) != _folder(head):
-                yield one.warning(
-                    f"It does not share its workdir with {head.node.name}, so after a restart it "
-                    "will not find a checkpoint that only rank 0 saved.",
-                    "Save to shared storage, or have rank 0 load the file and broadcast it.",
-                )
+    head, spec = evidence.nodes[0], evidence.spec
+    for one in evidence.nodes if spec.restarts and spec.checkpoints is None else ():
+        if not is_shared([head.facts["disk"], one.facts["disk"]]):
+            yield one.problem(
+                f"It does not share its workdir with {head.node.name}, so after a restart the "
+                "nodes would not see the same checkpoint.",
+                "Add `checkpoints: out/`, with the path that the script saves to. If it saves "
+                "outside the workdir, or not at all, add `checkpoints: none`.",
+            )
 
 
 def open_files(evidence: Evidence) -> Findings:
@@ -86,9 +88,12 @@ def logout(evidence: Evidence) -> Findings:
             )
 
 
-def _folder(one: Inspected) -> str:
-    """Equal for one folder, wherever each node mounts it."""
-    space = one.facts["disk"]
-    if _SHARED.fullmatch(space["type"]):
-        return space["source"].rstrip("/") + space["path"].rstrip("/")
-    return space["inode"]
+def is_shared(disks: Iterable[Disk]) -> bool:
+    """Whether they are one folder, wherever each node mounts it."""
+
+    def identity(disk: Disk) -> str:
+        if _SHARED.fullmatch(disk["type"]):
+            return disk["source"].rstrip("/") + disk["path"].rstrip("/")
+        return disk["inode"]
+
+    return len(set(map(identity, disks))) == 1

@@ -12,8 +12,8 @@ from ddplaunch.node.core.machine import Machine
 from ddplaunch.node.core.messages import no_progress
 from ddplaunch.node.core.timing import Timing
 
-TIMING = Timing(tick=1, beat=1, overdue=2.5, failover_lease=6, lease=9, grace=1)
-LONGEST = 200
+TIMING = Timing(tick=1, beat=1, overdue=2.5, failover_lease=6, lease=9, rejoin=20, grace=1)
+LONGEST = 300
 FAULTS = (
     "rank",
     "cut",
@@ -36,8 +36,9 @@ class Node:
         self.name = history.job["peers"][index]["name"]
         self.machine = self.new_machine()
         self.progress = None
-        self.attempt = -1
+        self.attempt = self.last_started = -1
         self.signalled = False
+        self.restored = None  # The snapshot that its checkpoints were last brought to.
         self.verdict = None
         self.up = True
         self.frozen_until = 0  # All of it, the guard and the ranks too.
@@ -51,7 +52,7 @@ class Node:
     def is_working(self):
         """Whether its ranks are running now. The guard pauses them once the lease is over."""
         now = self.history.now
-        has_ranks = self.up and self.progress and self.progress["busy"]
+        has_ranks = self.up and self.progress and self.progress["busy"] and self.progress["started"]
         return bool(has_ranks and now >= self.frozen_until and now <= self.machine.lease_end)
 
     def handle(self, event):
@@ -64,6 +65,10 @@ class Node:
         event = event or events.Observed(self.progress, history.now)
         for action in self.machine.handle(event, history.now):
             self.act(action)
+        if self.machine.head:
+            assert history.heads.setdefault(self.machine.order["term"], self.index) == self.index, (
+                "two heads"
+            )
 
     def tick(self):
         if self.up:
@@ -77,6 +82,10 @@ class Node:
             history.send(self.index, *action)
         elif kind is events.Begin:
             self.begin(*action)
+        elif kind is events.Start:
+            self.start(action.lineup)
+        elif kind is events.Prepare:
+            history.at(history.now + history.random.random(), history.prepare, self, action)
         elif kind is events.EndRanks and action.how != "finish":
             self.signalled = True
             wait = 0 if action.how == "kill" else history.random.choice([0.01, TIMING.grace])
@@ -91,20 +100,29 @@ class Node:
             self.up = False
 
     def begin(self, lineup, takes_part):
-        history = self.history
-        assert lineup["attempt"] > self.attempt, "an attempt was begun twice"
         assert not (self.progress and self.progress["busy"])
+        self.restored = None
         self.attempt, self.progress, self.signalled = lineup["attempt"], None, False
         if takes_part:
-            history.lineups[self.attempt] = lineup
-            self.progress = {**no_progress(self.attempt, busy=True), "started": True}
-            length = history.length * history.random.choice([0.1, 1, 1, 1])
-            history.at(history.now + length, self.end_ranks, self.attempt, 0)
-            history.at(history.now + 0.01, self.handle, None)
+            self.progress = no_progress(self.attempt, busy=True)
+
+    def start(self, lineup):
+        history = self.history
+        assert history.lineups.setdefault(self.attempt, lineup) == lineup, "two lineups"
+        assert self.attempt > self.last_started, "an attempt was started twice"
+        self.last_started = self.attempt
+        resumed = history.resumed.setdefault(self.attempt, self.restored)
+        assert resumed == self.restored, "ranks resume from different snapshots"
+        self.progress = {**self.progress, "started": True}
+        length = history.length * history.random.choice([0.1, 1, 1, 1])
+        history.at(history.now + length, self.end_ranks, self.attempt, 0)
+        history.at(history.now + 0.01, self.handle, None)
 
     def end_ranks(self, attempt, code):
         history = self.history
         if not (self.up and attempt == self.attempt and self.progress and self.progress["busy"]):
+            return
+        if code >= 0 and not self.progress["started"]:
             return
         if code >= 0 and not self.is_working:
             history.at(history.now + 1, self.end_ranks, attempt, code)
@@ -112,7 +130,12 @@ class Node:
         end = outcome.fault("node", self.name, history.now, "")
         end.update(kind="rank", rank=self.index, code=code, signals=[15] * self.signalled)
         finished = code == 0 and not self.signalled
-        self.progress = {**self.progress, "busy": False, "finished": finished, "ends": [end]}
+        self.progress = {
+            **self.progress,
+            "busy": False,
+            "finished": finished,
+            "ends": [end] * self.progress["started"],
+        }
         if finished:
             history.finished.add((attempt, self.index))
         self.handle(None)
@@ -121,14 +144,15 @@ class Node:
         if self.up and self.frozen_until <= self.history.now:
             self.progress, self.stalled_until = None, 0
             self.up = not self.verdict
-            self.machine = self.new_machine()
-            self.machine.recover(self.attempt, "was killed")
+            memory, self.machine = self.machine.memory, self.new_machine()
+            self.machine.recover(memory, "was killed")
 
 
 class History:
-    def __init__(self, seed, faults=FAULTS, longest_fault=18):
+    def __init__(self, seed, faults=FAULTS, longest_fault=18, spares=None, **job):
         chance = self.random = random.Random(seed)
-        nodes, spares = chance.choice([1, 2, 2, 2, 3, 3]), chance.choice([0, 0, 1])
+        nodes = job.get("nodes") or chance.choice([1, 2, 2, 2, 3, 3])
+        spares = chance.choice([0, 0, 1, 1, 2]) if spares is None else spares
         self.job = {
             "peers": [{"name": f"gpu{n}", "procs": 1} for n in range(nodes + spares)],
             "nodes": nodes,
@@ -140,21 +164,30 @@ class History:
             "failover_timeout": TIMING.failover_lease,
             "hang_timeout": None,
             "on_exit": chance.choice(["true", "true", None]),
+            "checkpoints": chance.choice([[], ["out"]]),
             "echoes": [],
+            **job,
         }
         self.now = 0.0
         self.length = chance.choice([3, 6, 25])  # Of the job.
         self.lineups, self.finished, self.on_exits = {}, set(), []
         self.injected = []
+        self.resumed, self.heads = {}, {0: 0}  # Snapshots by attempt, and heads by term.
         self._queue, self._numbers = [], itertools.count()
         self._held = {}  # By sender and receiver: until when, and whether messages are lost.
         self.nodes = [Node(self, index) for index in range(nodes + spares)]
         for node in self.nodes:
             self.at(chance.random(), node.tick)
+        if self.job["checkpoints"]:
+            self.at(chance.uniform(0, 4), self.save)
         for _ in range(chance.choice([1, 1, 2, 3]) if faults else 0):
             fault, node = chance.choice(faults), chance.choice(self.nodes)
             self.at(
-                chance.uniform(0, 6), self.inject, fault, node, chance.uniform(0, longest_fault)
+                chance.uniform(0, chance.choice([6, 6, 20])),
+                self.inject,
+                fault,
+                node,
+                chance.uniform(0, longest_fault),
             )
 
     def at(self, time, function, *args):
@@ -165,6 +198,25 @@ class History:
         if until <= self.now or not lost:
             arrival = max(until, self.now) + self.random.random() / 20
             self.at(arrival, self.nodes[receiver].handle, events.Received(sender, message))
+
+    def save(self):
+        """As each head's copier does, once a snapshot is on a second node."""
+        for node in self.nodes:
+            if node.machine.head:
+                snapshot = {"id": f"{self.now:09.4f}", "files": 1}
+                node.handle(events.Saved(node.machine.order["lineup"]["attempt"], snapshot))
+        self.at(self.now + 4, self.save)
+
+    def prepare(self, head, action):
+        """A member's files are changed only for the attempt that it is about to start."""
+        snapshots, problem = action.snapshots[:: -1 if action.fall_back else 1], ""
+        for node in (self.nodes[index] for index in action.lineup["members"]):
+            waits = node.progress and node.progress["busy"] and not node.progress["started"]
+            if node.up and waits and node.attempt == action.lineup["attempt"]:
+                node.restored = snapshots[0]["id"] if snapshots else None
+            else:
+                problem = f"{node.name} cannot be reached"
+        head.handle(events.Prepared(action.lineup["attempt"], snapshots, problem))
 
     def inject(self, fault, node, seconds):
         self.injected.append((round(self.now, 2), fault, node.index, round(seconds, 2)))
@@ -210,13 +262,17 @@ class History:
         for node in self.nodes:
             assert node.verdict or ("power", node.index) in faults, f"{node.name} has no verdict"
         if not final:
-            assert ("power", 0) in faults
             return None
         state, attempt = final[0]["state"], final[0]["attempts"] - 1
         if state == "succeeded":
             assert {(attempt, index) for index in self.lineups[attempt]["members"]} <= self.finished
         if state == "stopped":
             assert any(fault in outcome.REQUESTS for fault, _ in faults), "nobody asked to stop"
-        if self.job["on_exit"] and not faults & {("power", 0), ("crash", 0)}:
-            assert 0 in self.on_exits or any(fault in ("kill", "replace") for fault, _ in faults)
+        if self.job["on_exit"] and not {fault for fault, _ in faults} & {
+            "power",
+            "crash",
+            "kill",
+            "replace",
+        }:
+            assert self.on_exits, "on_exit was not run"
         return final[0]

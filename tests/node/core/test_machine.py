@@ -25,8 +25,9 @@ def test_attempts_never_overlap_on_exit_is_never_early_and_there_is_one_verdict(
         history, verdict = play(seed, EVERYTHING)
         seen[verdict and verdict["state"]] += 1
         seen["restart"] += len(history.lineups) > 1
-        seen["stand-in"] += any(history.on_exits)
-    assert min(seen.values()) >= 20 and len(seen) == 7, seen
+        seen["stand-in"] += bool(set(history.on_exits) - set(history.heads.values()))
+        seen["election"] += len(history.heads) > 1
+    assert min(seen.values()) >= 10 and len(seen) == 8, seen
 
 
 def test_a_break_or_a_freeze_that_is_shorter_than_the_lease_changes_nothing():
@@ -48,17 +49,42 @@ def test_a_freeze_of_every_node_changes_nothing_however_long():
         assert (verdict["state"], verdict["attempts"]) == ("succeeded", 1), seed
 
 
-def test_with_a_restart_and_a_node_to_spare_the_loss_of_any_but_the_head_is_survived():
-    tried = 0
-    for seed in range(1500):
+def test_with_a_restart_and_a_majority_the_loss_of_any_node_is_survived():
+    heads = 0
+    for seed in range(2000):
         history = History(seed, ())
-        job, victim = history.job, history.nodes[-1 if seed % 2 else 1 % len(history.nodes)]
-        if victim.index and job["restarts"] and len(job["peers"]) > job["min_nodes"]:
+        job, victim = history.job, history.random.choice(history.nodes)
+        machines = len(job["peers"])
+        if job["restarts"] and machines > job["min_nodes"] and (victim.index or machines > 2):
             fault = ("power", "cut", "freeze", "shutdown", "crash")[seed % 5]
-            history.at(2.5, history.inject, fault, victim, 30)
+            history.length = 100  # No rank has finished by then.
+            history.at(4.5, history.inject, fault, victim, 30)
             assert history.play()["state"] == "succeeded", seed
-            tried += 1
-    assert tried > 300
+            heads += not victim.index
+    assert heads > 100
+
+
+def test_a_node_that_was_cut_off_comes_back_and_the_run_grows_again():
+    for seed in range(200):
+        history = History(seed, (), nodes=3, spares=0, min_nodes=2, restarts=3)
+        history.length = 400
+        victim = history.random.choice(history.nodes)
+        history.at(4.5, history.inject, "cut", victim, 14)
+        history.at(30, history.inject, "rank", history.nodes[victim.index - 1], 0)
+        history.at(39, history.inject, "stop", victim, 0)
+        history.play()
+        assert [len(lineup["members"]) for lineup in history.lineups.values()] == [3, 2, 3], seed
+
+
+def test_one_head_after_another_can_be_lost_and_the_snapshots_go_on():
+    for seed in range(200):
+        history = History(seed, (), nodes=2, spares=2, min_nodes=2, restarts=3, checkpoints=["out"])
+        history.length = 400
+        history.at(9, history.inject, "power", history.nodes[0], 0)
+        history.at(35, lambda h=history: h.inject("power", h.nodes[h.heads[max(h.heads)]], 0))
+        history.at(60, lambda h=history: h.inject("stop", h.nodes[h.heads[max(h.heads)]], 0))
+        assert history.play()["attempts"] == 3, seed
+        assert history.resumed[0] is None and history.resumed[1] < history.resumed[2]
 
 
 @pytest.mark.parametrize(
@@ -67,11 +93,13 @@ def test_with_a_restart_and_a_node_to_spare_the_loss_of_any_but_the_head_is_surv
         (head.Head, "unconfirmed", property(lambda _: {}), "on_exit"),
         (machine.Machine, "lease_end", property(lambda _: timing.NEVER), "overlap|on_exit"),
         (succession, "on_exit_time", lambda *_: 0, "on_exit"),
-        (head.Head, "_is_silent", lambda *_: False, "does not end"),
+        (head.Head, "_attempt_is_over", lambda *_: False, "does not end"),
+        (head.Head, "_has_say", lambda *_: True, "two|overlap|on_exit"),
+        (succession, "is_majority", lambda _, nodes: nodes, "two|overlap|on_exit"),
     ],
 )
 def test_the_simulation_notices_a_missing_rule(monkeypatch, owner, name, fault, complaint):
     monkeypatch.setattr(owner, name, fault)
     with pytest.raises(AssertionError, match=complaint):
-        for seed in range(2000):
+        for seed in range(10_000):
             play(seed)

@@ -49,21 +49,6 @@ def test_a_crash_that_was_slow_to_show_beats_an_echo_and_a_signal_is_never_one()
     assert blame(end(0, 1, code=0), end(1, 1, code=143, signals=[15])) is None
 
 
-def test_spares_take_the_places_of_lost_nodes_until_none_is_left():
-    assert outcome.next_members(job(3, 2), [0, 1, 2], [0, 2, 3, 4]) == [0, 3, 2]
-    assert outcome.next_members(job(3, 2), [0, 3, 2], [0, 4]) == [0, 4]
-    assert outcome.next_members(job(3, 1), [0, 1, 2], [0, 1, 2]) == [0, 1, 2]
-    assert outcome.next_members(job(3), [0, 2], [0, 1, 2]) == [0, 2, 1]
-
-
-@pytest.mark.parametrize(
-    ("second", "seconds", "goes_on"), [("A", 5, False), ("B", 5, True), ("A", 600, True)]
-)
-def test_only_two_equal_early_failures_end_the_restarts(second, seconds, goes_on):
-    failures = [blame(end(0, 1, message="A")), blame(end(1, 1, message=second), seconds=seconds)]
-    assert (outcome.reason_to_give_up(job(), failures, [0, 1, 2]) is None) == goes_on
-
-
 def test_a_handler_that_fails_on_our_sigterm_is_not_blamed():
     failure = blame(end(1, 0, code=0), end(0, 1, message=RESET), end(2, 2, code=1, signals=[15]))
     assert (failure["culprit"]["rank"], failure["finished"], failure["stopped"]) == (0, [1], [2])

@@ -3,12 +3,18 @@ import pytest
 from ddplaunch.node.core.succession import Answer, on_exit_time
 from tests.node.core.simulation import TIMING
 
-LOST, FOLLOWS, FINISHED = Answer(0, True), Answer(None, True), Answer(0, False)
+LOST = Answer(at=0, last_heard_head=0, has_left=True, finished=-1, promised=0, votes=False)
+FOLLOWS, FINISHED = LOST._replace(last_heard_head=None, has_left=False), LOST._replace(finished=0)
 
 
 def time_for(me, answers, nodes, spares=0, lost=(), **keys):
     job = {"peers": [{}] * (nodes + spares), "min_nodes": nodes, "restarts": 5, **keys}
-    order = {"lineup": {"attempt": 0, "members": list(range(nodes))}, "lost": lost}
+    order = {
+        "lineup": {"attempt": 0, "members": list(range(nodes))},
+        "gone": lost,
+        "head": 0,
+        "phase": "run",
+    }
     return on_exit_time(job, TIMING, order, me, answers)
 
 
@@ -36,4 +42,6 @@ def test_on_exit_falls_to_one_survivor_and_never_while_the_job_may_go_on(
 
 def test_it_waits_longer_for_a_node_that_did_not_answer():
     answers = dict.fromkeys(range(1, 4), LOST)
-    assert TIMING.head_gone < time_for(1, answers, 4) < time_for(1, answers, 5) - TIMING.lease
+    assert (
+        TIMING.head_gone(False) < time_for(1, answers, 4) < time_for(1, answers, 5) - TIMING.lease
+    )

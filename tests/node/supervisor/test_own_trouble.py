@@ -163,7 +163,7 @@ def test_a_node_whose_supervisor_cannot_run_is_paused_before_a_spare_starts(clus
     cluster.spec(**stage.keys, **entries, restarts=1, node_timeout="2s")
     up = stage.up(ranks=2)
     with held(stuck, "supervisor"):
-        wait_until(lambda: pids(spare, "torchrun"), timeout=PATIENCE)
+        wait_until(lambda: pids(spare, "worker"), timeout=PATIENCE)
         mark = stage.said(1)
         up.shows("[gpu3 1] line 10")
         assert stage.said(1) == mark

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from tests.support.cluster import CHECKOUT, wait_until
-from tests.support.stage import PATIENCE, RESET, Command, Stage, block, pids, send, unblock
+from tests.support.stage import PATIENCE, Command, Stage, block, pids, refuse, send, unblock
 
 CONFIGS = CHECKOUT / "configs"
 TELL = 'echo "$DDPLAUNCH_VERDICT" >> told'
@@ -39,57 +39,103 @@ def test_restarts_need_no_launcher_and_stop_after_two_equal_early_failures(clust
     assert "ZeroDivisionError" in (folder / "attempt2/rank1.stderr.log").read_text()
 
 
-def test_a_spare_replaces_a_lost_node_and_attempts_never_overlap(cluster):
-    stage = Stage(cluster, 3, "--linger")
+def with_spares(cluster, nodes, spares, *flags, **keys):
+    stage = Stage(cluster, nodes + spares, *flags)
+    entries = [host.entry for host in stage.hosts]
+    usual = {"restarts": 3, "node_timeout": "4s", "stop_grace": "2s", "on_exit": TELL}
+    cluster.spec(**stage.keys, nodes=entries[:nodes], spares=entries[nodes:], **usual | keys)
+    return stage, stage.up(ranks=nodes)
+
+
+def test_a_spare_replaces_a_cut_off_node_which_comes_back_as_a_spare(cluster):
+    stage, up = with_spares(cluster, 2, 1, "--linger", restart_args="--resume")
     head, lost, spare = stage.hosts
-    cluster.spec(
-        **stage.keys,
-        nodes=[head.entry, lost.entry],
-        spares=[spare.entry],
-        restarts=1,
-        restart_args="--resume",
-        node_timeout="2s",
-        stop_grace="2s",
-        on_exit=TELL,
-    )
-    up = stage.up(ranks=2)
-    assert "--skip-check shared-workdir" in up.err
     block(lost, head, spare)
     block(head, lost)
-    wait_until(lambda: pids(spare, "torchrun"), timeout=PATIENCE)
+    wait_until(lambda: pids(spare, "worker"), timeout=PATIENCE)
     assert not pids(lost, "worker")
     up.shows("[gpu3 1] ready: attempt 1 of a world of 2 --linger --resume")
-    wait_until(lambda: not pids(lost, "guard"))
-    for host in (head, spare):  # Now the launcher has only the word of the node that was cut off.
-        block(host, cluster.launcher, action=RESET)
-    up.shows("reconnecting", 2)
-    assert stage.json("status")["verdict"] is None
-    unblock(head, spare)
+    unblock(head, lost)
+    up.shows("gpu2 is back")
+    send(spare, "supervisor", signal.SIGTERM)
+    up.shows("[gpu2 1] ready: attempt 2")
     stage.finish()
     assert up.wait() == 0
     assert "Attempt 1 failed: gpu2 was lost" in up.err
     assert told(stage) == ["succeeded\n", None, None]
+    assert [cause[:13] for cause in stage.json("runs")[0]["earlier"]] == [
+        "gpu2 was lost",
+        "gpu3 is shutt",
+    ]
 
 
-def test_min_nodes_goes_on_without_a_node_that_shuts_down(cluster):
-    stage = Stage(cluster, 3, restarts=2, min_nodes=2)
-    up = stage.up()
+def test_a_survivor_leads_when_the_head_dies_and_every_command_follows(cluster):
+    stage, up = with_spares(cluster, 2, 1)
+    head, other, spare = stage.hosts
+    head.power_off()
+    refuse(cluster, head)
+    up.shows("[gpu3 0] ready: attempt 1 of a world of 2")
+    up.shows("[gpu2 1] ready: attempt 1")
+    assert "Attempt 1 failed: the head, gpu1, was lost: silent for 4 s" in up.err
+    status = stage.json("status")
+    assert (status["state"], status["head"], status["attempt"]) == ("running", "gpu2", 1)
+    stage.tell(0, "1 / 0", spare)
+    up.shows("ready: attempt 2", 2)
+    assert cluster.ddplaunch("down").returncode == 3  # It cannot vouch for gpu1.
+    assert up.wait() == 130
+    assert (other.home / "told").read_text() == "stopped\n"
+
+
+def test_a_head_that_is_cut_off_stops_its_ranks_before_the_majority_goes_on(cluster):
+    stage, up = with_spares(cluster, 3, 0, "--linger", min_nodes=2)
+    head, *others = stage.hosts
+    block(head, *others)
+    for other in others:
+        block(other, head)
+    up.shows("ready: attempt 1 of a world of 2")
+    assert not pids(head, "worker")
+    unblock(*stage.hosts)
+    up.shows("gpu1 is back")
+    stage.tell(0, "sys.exit(3)", others[0])
+    up.shows("ready: attempt 2 of a world of 3", 3)
+    assert "gpu1 joins, so the job grows again" in up.err
+    stage.finish()
+    assert up.wait() == 0
+    assert told(stage) == [None, "succeeded\n", None]
+
+
+def test_a_crashed_supervisor_costs_one_restart_and_a_head_that_shuts_down_another(cluster):
+    stage, up = with_spares(cluster, 2, 0, min_nodes=1)
+    send(stage.hosts[0], "supervisor")
+    up.shows("ready: attempt 1 of a world of 2", 2)
+    send(stage.hosts[0], "supervisor", signal.SIGTERM)
+    up.shows("[gpu2 0] ready: attempt 2 of a world of 1")
     send(stage.hosts[1], "supervisor", signal.SIGTERM)
-    up.shows("[gpu3 1] ready: attempt 1 of a world of 2")
-    wait_until(lambda: not pids(stage.hosts[1], "guard"))
-    send(stage.hosts[2], "supervisor", signal.SIGTERM)
     assert up.wait() == 1
     assert "was lost" in up.err and "Too few nodes are left" in up.err
+    assert "attempt 1: the supervisor on the head, gpu1, was ended by SIGKILL" in told(stage)[1]
 
 
-def test_a_lost_head_ends_the_run_everywhere_and_one_survivor_says_so(cluster):
+def test_a_node_that_is_at_fault_is_swapped_for_a_spare(cluster):
+    stage, up = with_spares(cluster, 2, 2)
+    stage.tell(0, "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')")
+    up.shows("[gpu3 0] ready: attempt 1")
+    for attempt in (1, 2):
+        up.shows(f"[gpu2 1] ready: attempt {attempt}")
+        stage.tell(1, "1 / 0")
+    up.shows("[gpu4 1] ready: attempt 3")
+    assert "gpu4 takes the place of gpu2, which is at fault" in up.err
+    stage.finish()
+    assert up.wait() == 0
+
+
+def test_a_lost_head_ends_a_run_that_needs_it_and_one_survivor_says_so(cluster):
     stage = Stage(cluster, 3, restarts=3, node_timeout="2s", stop_grace="1s", on_exit=TELL)
     stage.detach()
     stage.hosts[0].power_off()
     wait_until(lambda: not cluster.processes(), timeout=PATIENCE)
     assert told(stage) == [None, "lost: the head, gpu1, was lost: silent for 2 s\n", None]
-    rule = f"type filter hook output priority 0; ip daddr {stage.hosts[0].address} reject;"
-    cluster.launcher.nft(f"table ip quick {{ chain out {{ {rule} }}; }}")  # Spares a time-out.
+    refuse(cluster, stage.hosts[0])
     logs = cluster.ddplaunch("logs", "-f")
     assert (logs.returncode, "the head, gpu1, was lost" in logs.stderr) == (1, True), logs.stderr
 
@@ -104,6 +150,7 @@ def test_the_resume_example_ends_with_the_same_weights_after_faults(cluster):
     args = ["up", "--set", f"nodes=[{hosts[0].entry}, {hosts[1].entry}]", "--set", "spares=[]"]
     undisturbed = cluster.ddplaunch(*args)
     assert undisturbed.returncode == 0, undisturbed.stderr
+    hosts[0].run("rm resume/last.pt")
     up = Command(cluster, *args)
     for host, number, step in ((hosts[1], signal.SIGKILL, 100), (hosts[0], signal.SIGSEGV, 400)):
         up.shows(f"step  {step}")
@@ -114,4 +161,3 @@ def test_the_resume_example_ends_with_the_same_weights_after_faults(cluster):
     assert len(starts) == 3 and 0 == starts[0] < starts[1] < starts[2]
     weights = [re.findall(r"weights (\w+)", text) for text in (undisturbed.stdout, up.out)]
     assert len(weights[0]) == 2 and weights[0] == weights[1]
-    assert not (hosts[1].home / "resume/last.pt").exists()

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from functools import partial
-from typing import Callable
+from typing import Callable, Protocol
 
 from ...core import plan
 from ...core.events import Ending
@@ -29,6 +29,14 @@ RENDEZVOUS_TIMEOUT = 900.0  # No shorter than torchrun's own.
 STACKS_TIMEOUT = 1.0
 
 
+class Watcher(Protocol):
+    """Of the files that the ranks write."""
+
+    def ranks_starting(self) -> None: ...
+
+    def ranks_ended(self, first_end: float, orderly: bool) -> None: ...
+
+
 class Attempt:
     def __init__(
         self,
@@ -37,6 +45,7 @@ class Attempt:
         children: Children,
         forks: ForkClient,
         changed: Condition,
+        watcher: Watcher | None,
     ) -> None:
         placement = plan.place(context.job, lineup, context.plan["index"])
         self.ranks = [Rank(rank, n, lineup["attempt"]) for n, rank in enumerate(placement.ranks)]
@@ -46,6 +55,8 @@ class Attempt:
         self._pump = children.pump
         self._forks = forks
         self._changed = changed
+        self._watcher = watcher
+        self._may_start = False
         self._socket = JobSocket(context.token, self._hear)
         self._evidence = Evidence(context.session.workdir)
         self._torchrun = Source("torchrun", lineup["attempt"])
@@ -76,7 +87,14 @@ class Attempt:
             message = f"a process on {name} survived SIGKILL"
             self._faults.append(fault("lost", name, time.monotonic(), message))
         self._pump.flush()
+        if self._watcher and torchrun:
+            first_end = min(rank.ended_at or time.monotonic() for rank in self.ranks)
+            self._watcher.ranks_ended(first_end, all(rank.left_in_order for rank in self.ranks))
         self._busy = False
+        self._changed.notify()
+
+    def start(self, lineup: plan.Lineup) -> None:
+        self._lineup, self._may_start = lineup, True
         self._changed.notify()
 
     def end(self, how: Ending) -> None:
@@ -146,7 +164,9 @@ class Attempt:
     async def _start_torchrun(self) -> int | None:
         context, scratch = self._context, self._children.scratch
         self._forks.prepare()
-        await self._changed.until(lambda: self._ending or self._forks.is_settled)
+        await self._changed.until(
+            lambda: self._ending or (self._may_start and self._forks.is_settled)
+        )
         if self._ending:
             return None
         try:
@@ -162,7 +182,10 @@ class Attempt:
             "DDPLAUNCH_STORE": plan.store_to_await(context.job, context.plan, self._lineup),
             "DDPLAUNCH_SHIM": self._socket.ticket,
         }
-        return await self._start(self._torchrun, argv, variables, self._torchrun_exited)
+        torchrun = await self._start(self._torchrun, argv, variables, self._torchrun_exited)
+        if self._watcher and torchrun:
+            self._watcher.ranks_starting()
+        return torchrun
 
     def _hear(self, call: Call) -> None:
         if call.word == "shim":

@@ -33,7 +33,10 @@ class ForkClient:
         self._children = children
         self._pump = children.pump
         self._changed = changed
-        self._wanted = context.plan["warm"]
+        # In a cold start it forks only torchrun, so that a restart need not wait for that import.
+        torch_alone: Warm = {"modules": ["torch"], "sources": []}
+        self._forks_ranks = bool(context.plan["warm"])
+        self._wanted = context.plan["warm"] or (torch_alone if context.job["restarts"] else None)
         self._pid: int | None = None
         self._channel: socket.socket | None = None  # Once it is ready to fork.
         self._importing: asyncio.Task[None] | None = None
@@ -67,7 +70,8 @@ class ForkClient:
         self, command: Command, on_exit: Callable[[int], None], is_due: Callable[[], bool]
     ) -> int | None:
         """Like `Children.start`, for torchrun or a worker. None if nothing was started."""
-        if not (self._wanted and self._channel):
+        is_rank = "DDPLAUNCH_HOOK" in command.variables
+        if not (self._wanted and self._channel) or (is_rank and not self._forks_ranks):
             return None
         ours, theirs = socket.socketpair()
         with ours, suppress(*_BROKEN):
@@ -100,7 +104,8 @@ class ForkClient:
 
     async def _try_import(self, warm: Warm) -> str:
         """Returns the obstacle, if there is one."""
-        words = [os.fsencode(word) for word in self._context.plan["program"][1:]]
+        program = self._context.plan["program"][1:] if self._forks_ranks else ["-c", ""]
+        words = [os.fsencode(word) for word in program]
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -173,10 +178,10 @@ class ForkClient:
         os.write(command.stderr, self._import_output["stderr"].tail)
 
     def _go_cold(self, reason: str) -> None:
-        if self._wanted:
+        if self._wanted and self._forks_ranks:
             text = f"Starting cold on {self._context.name}: {reason}."
             self._children.recorder.log(notice(self._context.session.redact(text)))
-            self.retire()
+        self.retire()
 
 
 def _frame(message: object) -> bytes:

@@ -96,6 +96,13 @@ class Rank:
         return self.code == 0 and not self.message and not self.signals
 
     @property
+    def left_in_order(self) -> bool:
+        """It has succeeded, or a handler has answered our SIGTERM with an exit."""
+        return self.has_finished or bool(
+            self.signals and (self.code or 0) >= 0 and not self._exception and self.code is not None
+        )
+
+    @property
     def living(self) -> set[Identity]:
         pythons = (python.identity for python in self._pythons)
         return {p for p in (self._process, *pythons, *self._others) if p and processes.alive(p)}

@@ -1,0 +1,333 @@
+"""The job's own checkpoint files on this node: what has changed, copying it, and restoring it."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import shutil
+import stat
+import time
+import zipfile
+from contextlib import suppress
+from typing import Callable, NamedTuple, TypedDict
+
+from ..core.order import Snapshot
+from ..files.signatures import stamp
+from .manifest import FOLDER, LINK, Changes, Version, is_file
+from .scan import Logs, walk
+from .store import Store, blocks_of, lock
+
+MOMENT = 0.4  # Without a change, after which a save counts as over.
+
+
+class Known(NamedTuple):
+    stamp: int
+    content: str
+    restored: bool  # We put it there, so it is not the job's only copy of anything.
+
+
+class Ending(TypedDict):
+    """How the last ranks here ended. Times are the file system's, in nanoseconds."""
+
+    at: int  # Any later change is the user's.
+    safe_before: int  # A save that the job changed after this may have been cut short.
+
+
+class State(TypedDict):
+    """What the next run must know, too."""
+
+    snapshots: list[Snapshot]
+    place: int | None  # Set if `files` is how the first of those looked here.
+    attempt: str  # For which the files were last restored. A later one is greater.
+    files: dict[str, Known]
+    logs: list[str]
+    ending: Ending | None  # None while ranks run.
+
+
+class Difference(NamedTuple):
+    """From the last snapshot."""
+
+    statuses: dict[str, os.stat_result]  # Of all but logs.
+    times: dict[str, int]  # When each path was written or deleted.
+    now: int
+    is_open: bool
+
+
+class Look(TypedDict):
+    snapshot: str | None  # That the files here are compared with.
+    place: int | None
+    attempt: str
+    token: int  # Equal as long as nothing changes.
+    changes: int  # By the job.
+    written: int  # Of those, the files.
+    files: int  # Changed or not.
+    still_for: float  # 0 while a file is open.
+    whole: bool  # The ranks have ended, and not in the middle of a save.
+    orderly: bool  # They have ended by their own choice.
+    is_archive: bool  # Its one file is a zip that has its end, as `torch.save` writes.
+
+
+class Folder:
+    """One thread at a time may use it, except for `ranks_ended`."""
+
+    def __init__(self, workdir: str, patterns: list[str], store: Store) -> None:
+        self._workdir = workdir
+        self._patterns = patterns
+        self._store = store
+        self._clock_file = f"{store.folder}/clock"
+        self._captured: dict[str, Known] = {}  # For a snapshot that does not count yet.
+        self._deleted: list[str] = []  # Likewise, since the last snapshot.
+        self._open_at = -float("inf")
+        self._scanned_at, self._scan_interval = time.monotonic(), 0.0
+        new: State = {
+            "snapshots": [],
+            "place": None,
+            "attempt": "",
+            "files": {},
+            "logs": [],
+            "ending": {"at": 0, "safe_before": 0},
+        }
+        self.state: State = store.read_json("state") or new
+        self.state["files"] = {path: Known(*known) for path, known in self.state["files"].items()}
+        if not self.state["ending"]:  # The node lost power, or its supervisor was killed.
+            last_alive = (
+                os.stat(self._clock_file).st_mtime_ns if os.path.exists(self._clock_file) else 0
+            )
+            self.state["ending"] = {"at": last_alive + 3 * 10**9, "safe_before": 0}
+        self._logs = Logs(workdir, self.state["logs"])
+        self._clock_offset = self._now() - time.monotonic_ns()
+
+    def save(self) -> None:
+        self._store.write_json("state", {**self.state, "logs": sorted(self._logs.known)})
+
+    def ranks_starting(self) -> None:
+        self.state["ending"] = None
+
+    def ranks_ended(self, first_end: float, orderly: bool) -> None:
+        """`first_end` is on the monotonic clock."""
+        now = time.monotonic_ns() + self._clock_offset + 10**7
+        unseen = MOMENT + self._scan_interval
+        safe_before = int((first_end - unseen) * 1e9) + self._clock_offset
+        if self._open_at > first_end - unseen:
+            safe_before = 0
+        self.state["ending"] = {"at": now, "safe_before": now if orderly else safe_before}
+
+    def compare(self) -> Difference:
+        began, known = time.monotonic(), self.state["files"]
+        now = self._now()
+        self._clock_offset = now - time.monotonic_ns()
+        statuses = walk(self._workdir, self._patterns)
+        changed = {
+            p: s for p, s in statuses.items() if p not in known or known[p].stamp != stamp(s)
+        }
+        logs, is_open = self._logs.sift(changed, known)
+        statuses = {path: status for path, status in statuses.items() if path not in logs}
+        times = {path: status.st_ctime_ns for path, status in changed.items() if path not in logs}
+        times.update({path: self._deleted_at(path) for path in known.keys() - statuses.keys()})
+        self._open_at = began if is_open else self._open_at
+        self._scan_interval, self._scanned_at = began - self._scanned_at, began
+        return Difference(statuses, times, now, is_open)
+
+    def look(self, difference: Difference) -> Look:
+        statuses, times, now, is_open = difference
+        ending, snapshots = self.state["ending"], self.state["snapshots"]
+        jobs = {path: at for path, at in times.items() if not ending or at <= ending["at"]}
+        files = [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)]
+        latest = max(jobs.values(), default=0)
+        return {
+            "snapshot": snapshots[0]["id"] if snapshots else None,
+            "place": self.state["place"],
+            "attempt": self.state["attempt"],
+            "token": _token(difference),
+            "changes": len(jobs),
+            "written": len(jobs.keys() & files),
+            "files": len(files),
+            "still_for": 0 if is_open else max((now - latest) / 1e9, 1e-9),
+            "whole": bool(ending and latest <= ending["safe_before"]),
+            "orderly": bool(ending and ending["at"] == ending["safe_before"]),
+            "is_archive": bool(ending)
+            and len(files) == 1
+            and zipfile.is_zipfile(f"{self._workdir}/{files[0]}"),
+        }
+
+    def capture(self, token: int | None, jobs: bool, users: bool) -> tuple[Changes, bool] | None:
+        """Copy the job's or the user's changes to the store. Also says if any is the user's.
+
+        None if the files are no longer as they were at the look with this `token`.
+        """
+        difference, ending = self.compare(), self.state["ending"]
+        if token not in (None, _token(difference)) or (difference.is_open and not ending):
+            return None
+        by_user = {path for path, at in difference.times.items() if ending and at > ending["at"]}
+        paths = [path for path in difference.times if (users if path in by_user else jobs)]
+        statuses = {
+            path: difference.statuses[path] for path in paths if path in difference.statuses
+        }
+        self._captured = {
+            p: k
+            for p, k in self._captured.items()
+            if p in statuses and k.stamp == stamp(statuses[p])
+        }
+        needed = sum(s.st_size for path, s in statuses.items() if path not in self._captured)
+        if needed > self.room(sum(status.st_size for status in statuses.values()), needed):
+            raise OSError(errno.ENOSPC, "There is too little room for a copy")
+        changes: Changes = {"written": {}, "deleted": [p for p in paths if p not in statuses]}
+        for path, status in statuses.items():
+            if path not in self._captured:
+                if not (content := self._copy_in(path, status)):
+                    return None
+                self._captured[path] = Known(stamp(status), content, False)
+            content, before = self._captured[path].content, self.state["files"].get(path)
+            if not (path in by_user and before and before.content == content):
+                changes["written"][path] = {
+                    "content": content,
+                    "size": status.st_size,
+                    "mode": stat.S_IMODE(status.st_mode),
+                    "modified": status.st_mtime_ns,
+                }
+        self._deleted = changes["deleted"]
+        return changes, not by_user.isdisjoint([*changes["written"], *changes["deleted"]])
+
+    def room(self, next_save: int, needed: int) -> int:
+        """If it is short of `needed`, the snapshot to fall back on makes way."""
+        if self._store.room(next_save) < needed:
+            self.prune(self.state["snapshots"][:1])
+        return self._store.room(next_save)
+
+    def prune(self, snapshots: list[Snapshot], pending: tuple[str, ...] = ()) -> None:
+        captured = [known.content for known in self._captured.values()]
+        self._store.prune([*pending, *(snapshot["id"] for snapshot in snapshots)], captured)
+
+    def adopt(self, snapshots: list[Snapshot], includes_capture: bool) -> None:
+        if includes_capture:
+            for path in self._deleted:
+                self.state["files"].pop(path, None)
+            self.state["files"].update(self._captured)
+        else:
+            self.state["place"] = None
+        self.state["snapshots"], self._captured, self._deleted = snapshots, {}, []
+        self.save()
+
+    def restore(
+        self,
+        wanted: dict[str, Version],
+        snapshots: list[Snapshot],
+        place: int,
+        attempt: str,
+        check: Callable[[], None],
+    ) -> str:
+        """Make the files equal `wanted`. Returns where any were moved aside. `check` may raise."""
+        aside = (
+            f"{self._store.home}/set-aside/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        )
+        turn = lock(f"{self._store.home}/restoring", wait=True)  # Among nodes that share it.
+        files = self.state["files"]
+        try:
+            statuses = walk(self._workdir, self._patterns)
+            for path in sorted(statuses, reverse=True):
+                check()
+                if path not in self._logs or path in wanted:
+                    self._keep_or_remove(path, statuses[path], wanted.get(path), aside)
+            for path in files.keys() - statuses.keys():
+                del files[path]
+            for path, version in sorted(wanted.items()):
+                check()
+                if path not in files and path not in self._logs.known:
+                    self._put(path, version)
+            self.state.update({"snapshots": snapshots, "place": place, "attempt": attempt})
+            self._captured, self._deleted = {}, []
+        except BaseException:
+            self.state["place"] = None  # What we have done so far is no change of the job's.
+            raise
+        finally:
+            os.close(turn)
+            self.ranks_ended(time.monotonic(), orderly=True)
+            self.save()
+        return os.path.relpath(aside, self._workdir) if os.path.exists(aside) else ""
+
+    def _keep_or_remove(
+        self, path: str, status: os.stat_result, version: Version | None, aside: str
+    ) -> None:
+        files, full = self.state["files"], f"{self._workdir}/{path}"
+        records = (files.pop(path, None), self._captured.get(path))
+        known = next((one for one in records if one and one.stamp == stamp(status)), None)
+        content = known.content if known else None
+        if version and not content and (status.st_size == version["size"] or not is_file(version)):
+            content = _content(full, status)
+        if version and content == version["content"]:
+            files[path] = Known(stamp(status), version["content"], bool(known and known.restored))
+        elif stat.S_ISDIR(status.st_mode) and not (version and is_file(version)):
+            # It may hold a log. And one that a pattern names may be a link, or be expected.
+            if os.listdir(full) or path in self._patterns:
+                files[path] = Known(stamp(status), FOLDER, False)
+            else:
+                os.rmdir(full)
+        elif known and known.restored:
+            os.unlink(full)
+        else:
+            os.makedirs(os.path.dirname(f"{aside}/{path}"), exist_ok=True)
+            shutil.move(full, f"{aside}/{path}")
+
+    def _put(self, path: str, version: Version) -> None:
+        full, content = f"{self._workdir}/{path}", version["content"]
+        os.makedirs(full if content == FOLDER else os.path.dirname(full), exist_ok=True)
+        if content.startswith(LINK):
+            os.symlink(content[len(LINK) :], full)
+        elif content != FOLDER:
+            draft = f"{os.path.dirname(full)}/.ddplaunch-restoring"
+            try:
+                with open(draft, "wb") as file:
+                    self._store.copy_out(content, file)
+                os.chmod(draft, version["mode"])
+                os.utime(draft, ns=(version["modified"], version["modified"]))
+                os.replace(draft, full)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
+        status = os.stat(full, follow_symlinks=content == FOLDER)
+        self.state["files"][path] = Known(stamp(status), content, True)
+
+    def _copy_in(self, path: str, status: os.stat_result) -> str | None:
+        """None if it has changed meanwhile."""
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(status.st_mode):
+                return _content(f"{self._workdir}/{path}", status)
+            with open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
+                same = os.path.samestat(status, os.fstat(file.fileno()))
+                content = self._store.add(blocks_of(file)) if same else None
+                after = os.fstat(file.fileno())  # That the job has deleted it does no harm.
+            if (after.st_size, after.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
+                return content
+        return None
+
+    def _deleted_at(self, path: str) -> int:
+        while True:
+            path = os.path.dirname(path)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return os.stat(f"{self._workdir}/{path}").st_ctime_ns
+            if not path:
+                return 0
+
+    def _now(self) -> int:
+        """By the clock that stamps the files, which on a network disk is not ours."""
+        with open(self._clock_file, "a"):
+            os.utime(self._clock_file)
+        return os.stat(self._clock_file).st_mtime_ns
+
+
+def _token(difference: Difference) -> int:
+    statuses = difference.statuses
+    return hash(frozenset((p, p in statuses and stamp(statuses[p])) for p in difference.times))
+
+
+def _content(path: str, status: os.stat_result) -> str:
+    if stat.S_ISDIR(status.st_mode):
+        return FOLDER
+    if stat.S_ISLNK(status.st_mode):
+        return LINK + os.readlink(path)
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        for block in blocks_of(file):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,103 @@
+"""Calling the checkpoint service of other nodes."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, Collection, Iterable, Mapping, TypeVar
+
+from ..core.plan import Job
+from ..files import transfer
+
+T = TypeVar("T")
+DIAL_TIMEOUT = 10.0
+LONGEST_CALL = 6 * 3600.0  # A call to a node that falls silent is broken off much sooner.
+
+
+class Trouble(Exception):
+    """Why the checkpoints cannot be copied now, in words for the user."""
+
+
+class Peers:
+    """One call to a node at a time."""
+
+    def __init__(self, job: Job, credentials: str) -> None:
+        self._job = job
+        self._credentials = credentials
+        self._connections: dict[int, transfer.Connection] = {}
+        self._allowed: Collection[int] = range(len(job["peers"]))
+
+    def name(self, index: int) -> str:
+        return self._job["peers"][index]["name"]
+
+    def allow_only(self, nodes: Collection[int]) -> None:
+        """Any thread may call this. It breaks off the calls to other nodes."""
+        self._allowed = nodes
+        for index, connection in list(self._connections.items()):
+            if index not in nodes:
+                connection.interrupt()
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def send(self, index: int, method: str, *arguments: object) -> transfer.Connection:
+        if index not in self._connections:
+            peer = self._job["peers"][index]
+            offer = transfer.Offer(
+                addresses=[peer["address"]], port=peer["copy_port"], id=str(index)
+            )
+            self._connections[index] = transfer.dial(self._credentials, offer, DIAL_TIMEOUT)
+            self._connections[index].set_timeout(LONGEST_CALL)
+        if index not in self._allowed:
+            raise ConnectionError("It is silent")
+        self._connections[index].send(json.dumps([method, arguments]).encode())
+        return self._connections[index]
+
+    def call(self, index: int, method: str, *arguments: object) -> Any:
+        try:
+            result, error = json.loads(self.send(index, method, *arguments).receive())
+        except OSError as failure:
+            if connection := self._connections.pop(index, None):
+                connection.close()
+            raise Trouble(f"{self.name(index)} cannot be reached ({failure})") from failure
+        if error:
+            raise Trouble(f"on {self.name(index)}: {error}")
+        return result
+
+    def call_each(self, method: str, arguments: Mapping[int, Iterable[object]]) -> dict[int, Any]:
+        return at_once(lambda index: self.call(index, method, *arguments[index]), arguments)
+
+    def call_any(self, nodes: Iterable[int], method: str, *arguments: object) -> dict[int, Any]:
+        """The answers of those that give one."""
+
+        def attempt(index: int) -> Any:
+            try:
+                return self.call(index, method, *arguments)
+            except Trouble as trouble:
+                return trouble
+
+        answers = at_once(attempt, nodes).items()
+        return {index: answer for index, answer in answers if not isinstance(answer, Trouble)}
+
+
+def at_once(work: Callable[[int], T], nodes: Iterable[int]) -> dict[int, T]:
+    """Waits for all of them, and then raises the first one's error."""
+    nodes = list(nodes)
+    with ThreadPoolExecutor(len(nodes) or 1) as pool:
+        futures = {index: pool.submit(work, index) for index in nodes}
+    return {index: future.result() for index, future in futures.items()}
+
+
+def in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    """At a low priority, which the threads that it starts inherit, to leave the job its CPU."""
+
+    def run() -> None:
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)
+        work(*arguments)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,105 @@
+"""Lists the files under the `checkpoints` paths, and tells logs from checkpoints."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from typing import Container, Iterable, NamedTuple
+
+from ..files.writers import Writers
+
+MOST_FILES = 200_000
+OPEN_TEXT_IS_LOG, OPEN_BINARY_IS_LOG = 2.0, 60.0  # For a new file, after so many seconds.
+_LOG_NAME = re.compile(r"\.(log|wandb)$|tfevents[^/]*$")
+
+
+class TooManyFiles(OSError):
+    pass
+
+
+def walk(workdir: str, patterns: list[str]) -> dict[str, os.stat_result]:
+    """By path in the workdir. A link to a folder is followed only if a pattern names it plainly."""
+    found: dict[str, os.stat_result] = {}
+    waiting = []
+    for pattern in patterns:
+        if os.path.isdir(os.path.join(workdir, pattern)):
+            waiting.append((pattern, True))
+        else:
+            matches = glob.glob(os.path.join(glob.escape(workdir), pattern), recursive=True)
+            waiting += [(os.path.relpath(match, workdir), False) for match in matches]
+    while waiting:
+        path, follow = waiting.pop()
+        if path in found or path.rpartition("/")[2].startswith(".ddplaunch"):
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError):  # The job is rotating them.
+            status = os.stat(f"{workdir}/{path}", follow_symlinks=follow)
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                found[path] = status
+            if stat.S_ISDIR(status.st_mode):
+                waiting += [(f"{path}/{name}", False) for name in os.listdir(f"{workdir}/{path}")]
+        if len(found) > MOST_FILES:
+            raise TooManyFiles(f"`checkpoints` takes up to {MOST_FILES:,} files")
+    return found
+
+
+class _Growth(NamedTuple):
+    inode: int
+    size: int
+    end: bytes  # Its last bytes at that size. Empty unless it is text.
+    times: int  # How often it has only been added to.
+
+
+class Logs:
+    """A log is in no snapshot, holds none up, and is left alone when one is restored."""
+
+    def __init__(self, workdir: str, known: Iterable[str]) -> None:
+        self.known = set(known)
+        self._workdir = workdir
+        self._growth: dict[str, _Growth] = {}
+        self._open_since: dict[str, float] = {}
+
+    def sift(
+        self, changed: dict[str, os.stat_result], in_snapshot: Container[str]
+    ) -> tuple[set[str], bool]:
+        """Which of the changed files are logs, and whether any other is open."""
+        files = {p: s for p, s in changed.items() if stat.S_ISREG(s.st_mode) and p not in self}
+        self._growth = {path: self._grown(path, status) for path, status in files.items()}
+        self.known |= {path for path, growth in self._growth.items() if growth.times >= 2}
+        logs = {path for path in changed if path in self}
+        files = {path: status for path, status in files.items() if path not in logs}
+        writers, now = Writers() if files else None, time.monotonic()
+        self._open_since = {
+            path: self._open_since.get(path, now)
+            for path, status in files.items()
+            if writers and writers.has_open(f"{self._workdir}/{path}", status.st_dev, status.st_ino)
+        }
+        for path, since in self._open_since.items():  # These are logs only while they stay open.
+            is_text = self._growth[path].end or not files[path].st_size
+            patience = OPEN_TEXT_IS_LOG if is_text else OPEN_BINARY_IS_LOG
+            if path not in in_snapshot and now - since > patience:
+                logs.add(path)
+        return logs, not logs.issuperset(self._open_since)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self.known or bool(_LOG_NAME.search(path))
+
+    def _grown(self, path: str, status: os.stat_result) -> _Growth:
+        before = self._growth.get(path)
+        if before and (before.inode, before.size) == (status.st_ino, status.st_size):
+            return before
+        end, times = b"", 0
+        with suppress(OSError), open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
+
+            def ending(size: int) -> bytes:
+                return os.pread(file.fileno(), min(size, 256), max(size - 256, 0))
+
+            end = ending(status.st_size)
+            end = end if end.endswith(b"\n") and b"\0" not in end else b""
+            same = before and before.inode == status.st_ino and before.size < status.st_size
+            if before and same and end and before.end and ending(before.size) == before.end:
+                times = before.times + 1
+        return _Growth(status.st_ino, status.st_size, end, times)

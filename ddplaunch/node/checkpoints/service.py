@@ -1,0 +1,206 @@
+"""Each node's part: it watches the job's files, and does what the head's copier asks."""
+
+from __future__ import annotations
+
+import errno
+import json
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+from ..core.order import Snapshot
+from ..core.plan import Job
+from ..files import transfer
+from .folder import Folder, Look
+from .manifest import Changes, Manifest, all_versions, contents, seen_from
+from .peers import LONGEST_CALL, Peers, at_once, in_background
+from .store import Store
+
+SCAN_PAUSE = 0.1
+SCAN_SHARE = 0.02  # Of a core, at most.
+
+
+class Service:
+    """The supervisor's calls return at once. All work on files is done on other threads."""
+
+    def __init__(
+        self, job: Job, index: int, workdir: str, credentials: str, listening: socket.socket
+    ) -> None:
+        self.waiting_in: list[int] | None = None  # The lineup whose ranks have yet to start here.
+        self.snapshots: list[Snapshot] = []  # As in the head's order.
+        self._job = job
+        self._credentials = credentials
+        self._store = Store(workdir, job["name"])
+        self._folder = Folder(workdir, job["checkpoints"], self._store)
+        self._turn = threading.Lock()  # For the folder.
+        self._wake = threading.Event()
+        self._look: Look | OSError | None = None
+        self._offered = ""  # The snapshot that is on its way, and does not count yet.
+        self._fetching: Peers | None = None
+        self._has_ranks = self._has_captured = self._unsaved = self._closing = False
+        self._listener = transfer.Listener(credentials, listening, str(index))
+        self._watcher = in_background(self._watch)
+        in_background(self._listen)
+
+    def ranks_starting(self) -> None:
+        self._folder.ranks_starting()
+        self._has_ranks = self._unsaved = True
+        self._wake.set()
+
+    def ranks_ended(self, first_end: float, orderly: bool) -> None:
+        self._folder.ranks_ended(first_end, orderly)
+        self._has_ranks, self._unsaved = False, True
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._watcher.is_alive()
+
+    def _watch(self) -> None:
+        while True:
+            began, closing = time.thread_time(), self._closing
+            with self._turn:
+                try:
+                    self._keep_up()
+                    if self._has_ranks:
+                        self._look = self._folder.look(self._folder.compare())
+                except OSError as error:
+                    self._look = error
+            if closing:
+                return
+            self._wake.wait(max(SCAN_PAUSE, (time.thread_time() - began) / SCAN_SHARE))
+            self._wake.clear()
+
+    def _keep_up(self) -> None:
+        folder, snapshots = self._folder, self.snapshots
+        if self._has_ranks or self._unsaved:
+            self._store.make_folders()  # The user may have removed them.
+        if self._unsaved:
+            self._unsaved = False
+            folder.save()
+        before = folder.state["snapshots"]
+        is_new = snapshots and (not before or snapshots[0]["sequence"] > _sequence(before))
+        if is_new:
+            folder.adopt(
+                snapshots,
+                includes_capture=self._has_captured and snapshots[0]["id"] == self._offered,
+            )
+            self._has_captured = False
+            folder.prune(snapshots, (self._offered,))
+        elif before[1:] and self._has_ranks and self._store.room(0) < 0:
+            folder.prune(before[:1], (self._offered,))
+
+    def _listen(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                in_background(self._serve, self._listener.accept(3600))
+
+    def _serve(self, connection: transfer.Connection) -> None:
+        methods: dict[str, Callable[..., Any]] = {
+            "history": lambda: self._folder.state["snapshots"],
+            "manifest": self._store.manifest,
+            "look": self._latest_look,
+            "look_now": self._look_now,
+            "capture": self._capture,
+            "offer": self._offer,
+            "fetch": self._fetch,
+            "restore": self._restore,
+        }
+        with suppress(OSError), connection:
+            connection.set_timeout(LONGEST_CALL)
+            while True:
+                method, arguments = json.loads(connection.receive())
+                if method == "send":
+                    for content, size in arguments[0]:
+                        connection.send_stream(self._store.send(content, size))
+                    continue
+                try:
+                    answer = [methods[method](*arguments), None]
+                except OSError as error:
+                    where = f" ({error.filename})" if error.filename else ""
+                    answer = [None, f"{error.strerror or error}{where}"]
+                except Exception as bug:  # Copying may fail, but the job must not.
+                    answer = [None, f"a bug in ddplaunch, {bug!r}"]
+                connection.send(json.dumps(answer).encode())
+
+    def _latest_look(self) -> Look | None:
+        if isinstance(self._look, OSError):
+            raise self._look
+        return self._look
+
+    def _look_now(self) -> Look:
+        with self._turn:
+            self._keep_up()
+            return self._folder.look(self._folder.compare())
+
+    def _capture(self, token: int | None, jobs: bool, users: bool) -> tuple[Changes, bool] | None:
+        with self._turn:
+            self._offered, self._has_captured = "", True
+            if self._folder.state["snapshots"]:  # What an abandoned snapshot has left.
+                self._folder.prune(self._folder.state["snapshots"])
+            return self._folder.capture(token, jobs, users)
+
+    def _offer(self, snapshot: str, manifest: Manifest) -> tuple[list[str], int]:
+        """Which of its contents are here, and how many bytes of the others there is room for."""
+        with self._turn:
+            self._store.make_folders()
+            sizes, held = contents(all_versions(manifest)), self._store.held()
+            needed = sum(size for content, size in sizes.items() if content not in held)
+            room = self._folder.room(manifest["saved_bytes"], needed)
+            self._store.write_json(f"manifests/{snapshot}", manifest)
+            self._offered = snapshot
+            return sorted(self._store.held() & sizes.keys()), room
+
+    def _fetch(self, sources: dict[str, list[tuple[str, int]]]) -> None:
+        """From all sources at once. Each passes a content on as it gets it."""
+        peers = Peers(self._job, self._credentials)
+        abandoned, self._fetching = self._fetching, peers
+        if abandoned:
+            abandoned.allow_only(())
+
+        def fetch(source: int) -> None:
+            wanted = sources[str(source)]
+            try:
+                connection = peers.send(source, "send", wanted)
+                connection.set_timeout(transfer.STALL_TIMEOUT)
+                for content, _ in wanted:
+                    self._store.receive(content, connection.receive_stream())
+            except OSError:
+                peers.allow_only(())
+                raise
+
+        self._store.expect({content for wanted in sources.values() for content, _ in wanted})
+        try:
+            at_once(fetch, map(int, sources))
+        finally:
+            if self._fetching is peers:
+                self._store.expect(())
+            peers.close()
+
+    def _restore(
+        self, lineup: list[int], snapshots: list[Snapshot], place: int, attempt: str
+    ) -> str:
+        def check() -> None:
+            if self.waiting_in != lineup:
+                raise OSError(errno.ECANCELED, "The attempt was given up")
+
+        with self._turn:
+            check()
+            if not (manifest := self._store.manifest(snapshots[0]["id"])):
+                raise FileNotFoundError(errno.ENOENT, "The snapshot's list of files is missing")
+            aside = self._folder.restore(
+                seen_from(manifest, place), snapshots, place, attempt, check
+            )
+            self._look, self._offered, self._has_captured = None, "", False
+            self._folder.prune(snapshots)
+            return aside
+
+
+def _sequence(snapshots: list[Snapshot]) -> int:
+    return max(snapshot["sequence"] for snapshot in snapshots)

@@ -1,0 +1,184 @@
+"""Checkpoints on hosts that share no files. The puppet saves whatever it is told to."""
+
+import os
+import re
+
+import pytest
+
+from tests.support.cluster import wait_until
+from tests.support.rented import rent
+from tests.support.stage import PATIENCE, PUPPET, Stage, refuse
+
+CRASH = "os.kill(os.getpid(), 9)"
+
+
+class Job:
+    def __init__(self, cluster, nodes=2, spares=0, options=None, **keys):
+        self.stage = stage = Stage(cluster, nodes + spares, options=options)
+        self.cluster, self.hosts, self.nodes = cluster, stage.hosts, nodes
+        entries = [host.entry for host in self.hosts]
+        usual = {"checkpoints": "out/", "restarts": 5, "node_timeout": "4s"}
+        stage.keys |= {"nodes": entries[:nodes], "spares": entries[nodes:], **usual, **keys}
+        cluster.spec(**stage.keys)
+
+    def start(self, *args):
+        self.up = self.stage.up(*args, ranks=self.nodes)
+        return self
+
+    def do(self, rank, code, host=None):
+        host = host or self.hosts[rank]
+        self.stage.tell(rank, f"{code}\nopen('done', 'w')", host)
+        wait_until((host.home / "done").exists, timeout=PATIENCE)
+        (host.home / "done").unlink()
+
+    def save(self, rank, files, host=None):
+        lines = (
+            f"os.makedirs(os.path.dirname({path!r}), exist_ok=True)\n"
+            f"with open({path!r}, 'w') as file: file.write({text})"
+            for path, text in files.items()
+        )
+        self.do(rank, "\n".join(lines), host)
+
+    def is_safe(self, files, size):
+        def saved():
+            found = self.stage.json("status")["checkpoint"]
+            return found and (found["files"], found["bytes"]) == (files, size)
+
+        return wait_until(saved, timeout=PATIENCE)
+
+    def resumes(self, attempt):
+        self.up.shows(f"ready: attempt {attempt}", self.nodes)
+
+    def end(self):
+        self.stage.finish(*(host for host in self.hosts if host.namespace.alive))
+        assert self.up.wait() == 0, self.up.err
+        for host in self.hosts:
+            (host.home / "finish").unlink(missing_ok=True)
+
+
+def seen(host, folder="out"):
+    files = (path for path in (host.home / folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(host.home / folder)): path.read_text() for path in files}
+
+
+def set_aside(host):
+    found = seen(host, ".ddplaunch/checkpoints/set-aside")
+    return {path.partition("/")[2]: text for path, text in found.items()}
+
+
+def test_a_spare_gets_the_shards_and_the_own_files_of_a_dead_head(cluster):
+    job = Job(cluster, spares=1).start()
+    head, other, spare = job.hosts
+    job.do(
+        0, "os.mkdir('out'); log = open('out/train.txt', 'w', buffering=1); print('a', file=log)"
+    )
+    for rank in (0, 1):
+        job.save(rank, {f"out/1/shard{rank}": rank * "2*" + "'s'", "out/own": f"'{rank}'"})
+    assert job.is_safe(files=4, size=5)
+    assert re.search(r"safe checkpoint: out/\S+, .* old", cluster.ddplaunch("status").stdout)
+    head.power_off()
+    refuse(cluster, head)
+    job.resumes(1)
+    shards = {"1/shard0": "s", "1/shard1": "ss"}
+    assert (seen(spare), seen(other)) == ({**shards, "own": "0"}, {**shards, "own": "1"})
+    assert "Resuming from out/" in job.up.err
+
+    job.do(0, "import shutil; shutil.rmtree('out/1')", spare)  # As rank 0 rotates checkpoints.
+    job.save(0, {"out/2/shard0": "'next'"}, spare)
+    job.save(1, {"out/2/shard1": "'next'"})
+    assert job.is_safe(files=4, size=10)
+    job.stage.tell(1, CRASH)
+    job.resumes(2)
+    assert seen(other) == {"2/shard0": "next", "2/shard1": "next", "own": "1"}
+    assert set_aside(other) == {"out/1/shard1": "ss"}
+    job.end()
+
+
+def test_a_save_that_is_cut_short_is_moved_aside_and_an_unusable_one_is_fallen_back_from(cluster):
+    job = Job(cluster).start()
+    head, other = job.hosts
+    job.save(0, {"out/model": "'m1'", "out/optimiser": "'o1'"})
+    assert job.is_safe(files=2, size=4)
+    job.stage.tell(0, f"open('out/model', 'w').write('m2'); {CRASH}")
+    job.resumes(1)
+    assert seen(head) == seen(other) == {"model": "m1", "optimiser": "o1"}
+    job.do(0, "torn = open('out/optimiser', 'w'); torn.write('o'); torn.flush(); time.sleep(4)")
+    job.stage.tell(1, CRASH)
+    job.resumes(2)
+    assert seen(head) == seen(other) == {"model": "m1", "optimiser": "o1"}
+    assert set_aside(head) == {"out/model": "m2", "out/optimiser": "o"}
+
+    job.save(0, {"out/model": "'bad'", "out/optimiser": "'bad'"})
+    assert job.is_safe(files=2, size=6)
+    job.stage.tell(1, CRASH)
+    job.resumes(3)
+    assert seen(other)["model"] == "bad"
+    job.stage.tell(1, "raise EOFError('Ran out of input')")
+    job.resumes(4)
+    assert seen(head) == seen(other) == {"model": "m1", "optimiser": "o1"}
+    assert "the other snapshot is tried" in job.up.err
+    job.end()
+
+
+def test_a_plain_up_resumes_on_new_nodes_but_keeps_what_the_user_has_done_since(cluster):
+    job = Job(cluster, restarts=0)
+    new = cluster.host("gpu9")
+    new.write("puppet.py", PUPPET)
+    head, other = job.start().hosts
+    job.save(0, {f"out/{name}": f"'{name}'" for name in ("kept", "deleted", "replaced")})
+    assert job.is_safe(files=3, size=19)
+    job.do(0, "signal.signal(15, lambda *_: (open('out/last', 'w').write('!'), sys.exit()))")
+    assert cluster.ddplaunch("down").returncode == 0
+    head.run("rm out/deleted; echo -n mine > out/replaced")
+    job.stage.hosts = job.hosts = [head, new]
+    cluster.spec(**job.stage.keys | {"nodes": [head.entry, new.entry]})
+    job.start()
+    expected = {"kept": "kept", "replaced": "mine", "last": "!"}
+    assert seen(head) == seen(new) == expected
+    job.end()
+
+    job.stage.hosts = job.hosts = [other, new]  # The only node that ever wrote is gone.
+    cluster.spec(**job.stage.keys | {"nodes": [other.entry, new.entry]})
+    job.start()
+    assert seen(other) == expected
+    job.end()
+
+
+def test_copies_leave_the_job_its_room_and_keep_the_last_good_snapshot(cluster):
+    job = Job(cluster)
+    job.hosts[1].mount_ext4("~/.ddplaunch", 16)
+    job.start().save(0, {"out/model": "'x' * 1000"})
+    assert job.is_safe(files=1, size=1000)
+    job.save(0, {"out/model": "'y' * 9_000_000"})
+    job.up.shows("not safe on a second node: no second node has room")
+    assert job.is_safe(files=1, size=1000)
+    disk = os.statvfs(job.hosts[1].path("/home/ubuntu/.ddplaunch"))
+    assert disk.f_bavail > disk.f_blocks * 0.8
+    job.end()
+
+
+def test_nodes_that_share_the_paths_copy_nothing_and_others_must_name_them(cluster):
+    job = Job(cluster, options={"shared_home": True}).start()
+    job.save(0, {"out/model": "'m'"})
+    job.end()
+    assert not (job.hosts[0].home / ".ddplaunch").exists()
+    apart = cluster.host("gpu9")
+    apart.write("puppet.py", PUPPET)
+    cluster.spec(run="puppet.py", restarts=1)
+    refused = cluster.ddplaunch("up")
+    assert (refused.returncode, "Add `checkpoints: out/`" in refused.stderr) == (3, True)
+
+
+@pytest.mark.timeout(300)
+def test_through_ssh_ports_a_spare_resumes_in_place_of_the_head(cluster):
+    hosts = rent(cluster, 3)
+    job = Job(cluster, nodes=0, network="ssh")
+    job.hosts = job.stage.hosts = hosts
+    job.nodes, entries = 2, [host.entry for host in hosts]
+    cluster.spec(**job.stage.keys | {"nodes": entries[:2], "spares": entries[2:]})
+    job.start().save(0, {"out/model": "'m' * 3_000_000"})
+    assert job.is_safe(files=1, size=3_000_000)
+    hosts[0].power_off()
+    job.resumes(1)
+    assert seen(hosts[1]) == seen(hosts[2]) == {"model": "m" * 3_000_000}
+    job.end()
