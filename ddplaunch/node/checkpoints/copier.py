@@ -114,7 +114,7 @@ class Copier:
         return max(histories, key=_next_sequence, default=[])
 
     def _with_present_state(self, known: list[Snapshot]) -> list[list[Snapshot]]:
-        """A snapshot of the user's changes since the last one, and of the job's if they are whole."""
+        """A snapshot of the user's changes since the last, and of the job's if they are whole."""
         base = self._find_manifest(known[0]["id"]) if known else EMPTY
         if not base:
             return []
