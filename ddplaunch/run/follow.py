@@ -17,6 +17,7 @@ from ddplaunch.node.rpc.agent import HEARTBEAT
 from ddplaunch.node.rpc.protocol import Decoder, Frame
 from ddplaunch.node.runs.follow import follow
 from ddplaunch.node.runs.status import Status
+from ddplaunch.node.state.control import Word
 from ddplaunch.remote.agent import Agent, LinkLost
 from ddplaunch.remote.cluster import Cluster
 from ddplaunch.run.conclude import conclude
@@ -82,6 +83,14 @@ class Fetch:
     @property
     def verdict(self) -> Verdict | None:
         return self.final or conclude(self._record.spec, self.ended, self._attempt)
+
+    @property
+    def news_for_nodes(self) -> Word | None:
+        """That the run has ended, if some nodes could learn it only by waiting out a time-out."""
+        if self.final:
+            return "stop" if self.final["unconfirmed"] else None
+        lacks_verdict = any("verdict" not in status["state"] for status in self.ended.values())
+        return "head-gone" if lacks_verdict and self.verdict else None
 
     def _take(self, node: str, item: object) -> Iterator[Batch | Problem | Notice]:
         if isinstance(item, _Down):

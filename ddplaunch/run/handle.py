@@ -68,7 +68,7 @@ class Run:
         Whatever is fetched is also saved in the record, filtered or not.
         """
         agents, self._agents = self._agents, {}
-        stream = Stream(self._cluster, self.record, self, agents, quiet)
+        stream = Stream(self._cluster, self.record, self.stacks, self._end, agents, quiet)
         return stream.events(follow, output_filter(ranks, nodes), tail)
 
     def wait(self) -> Verdict:
@@ -117,7 +117,11 @@ class Run:
 
         Raises ClusterError for the nodes where it cannot be shown that nothing is left.
         """
-        answers = self._tell_all("kill" if kill else "replace" if replaced else "stop", kill)
+        return self._end("kill" if kill else "replace" if replaced else "stop")
+
+    def _end(self, word: Word) -> Verdict:
+        kill, replaced = word == "kill", word == "replace"
+        answers = self._tell_all(word, kill)
         problems, held = _problems(answers), _waiting_for("nodes", answers)
         if held and (replaced or not problems):
             # Each of these holds `on_exit` back for nodes that it cannot hear. One may run it now.

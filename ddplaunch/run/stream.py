@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from ddplaunch.diagnosis.verdict import diagnose
 from ddplaunch.errors import Error, Problem
@@ -15,6 +15,7 @@ from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
 from ddplaunch.node.core.entries import Entry, read_entry
 from ddplaunch.node.core.outcome import seconds_text
 from ddplaunch.node.rpc.protocol import Frame
+from ddplaunch.node.state.control import Word
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Cluster
 from ddplaunch.run.conclude import update_verdict
@@ -27,17 +28,12 @@ if TYPE_CHECKING:
     from ddplaunch.diagnosis.stacks import StackGroup
 
 
-class Controls(Protocol):
-    def stacks(self) -> tuple[StackGroup, ...]: ...
-
-    def stop(self) -> object: ...
-
-
 @dataclass
 class Stream:
     cluster: Cluster
     record: Record
-    run: Controls
+    stacks: Callable[[], tuple[StackGroup, ...]]
+    end: Callable[[Word], object]
     agents: dict[str, Agent]  # Left from the launch, to spare the first fetch a login.
     quiet: float
 
@@ -67,9 +63,9 @@ class Stream:
             elif wait and not fetch.down and time.monotonic() - last_output_at > self.quiet:
                 last_output_at = float("inf")
                 with suppress(Error):
-                    yield Quiet(self.quiet, self.run.stacks())
-            if wait and not stopping and fetch.final and fetch.final["unconfirmed"]:
-                stopping = threading.Thread(target=self._stop_unconfirmed, daemon=True)
+                    yield Quiet(self.quiet, self.stacks())
+            if wait and not stopping and (word := fetch.news_for_nodes):
+                stopping = threading.Thread(target=self._tell_nodes, args=[word], daemon=True)
                 stopping.start()
         yield from _gaps(self.record, fetch) if warn else ()
         if fetch.verdict:
@@ -77,10 +73,9 @@ class Stream:
             over = ended == [True] * len(self.record.spec.machines)
             update_verdict(self.record, fetch.ended, complete=over and saved.saving)
 
-    def _stop_unconfirmed(self) -> None:
-        """The run has ended, and we may reach the nodes that the head could not tell so."""
+    def _tell_nodes(self, word: Word) -> None:
         with suppress(Error):
-            self.run.stop()
+            self.end(word)
 
 
 def output_filter(ranks: Collection[int], nodes: Collection[str]) -> Wanted:

@@ -58,6 +58,10 @@ class ShuttingDown:
     """The supervisor got SIGTERM."""
 
 
+class HeadGone:
+    """A launcher has seen that the head's supervisor is no more, in a run that needs it."""
+
+
 class AllStopped:
     """A launcher has seen that no node has a rank left."""
 
@@ -67,7 +71,16 @@ class OnExitEnded:
 
 
 Event = Union[
-    Observed, Received, Requested, Prepared, Saved, Faulted, ShuttingDown, AllStopped, OnExitEnded
+    Observed,
+    Received,
+    Requested,
+    Prepared,
+    Saved,
+    Faulted,
+    ShuttingDown,
+    HeadGone,
+    AllStopped,
+    OnExitEnded,
 ]
 
 

@@ -61,7 +61,7 @@ class Follower:
         self._answered_awake = self._clock.awake - self._timing.ranks_lease(self._failover) - 1e-6
 
     def leave(self) -> None:
-        self._left_at = self._clock.awake
+        self._left_at = self._clock.awake if self._left_at is None else self._left_at
 
     @property
     def has_left(self) -> bool:

@@ -23,6 +23,9 @@ from .plan import Job
 from .timing import NEVER, Clock, Timing
 
 Stage = Literal["in the run", "roll call", "holding", "on_exit", "gone"]
+# A launcher tells every node, so the head's own copy of a request can arrive after the verdict that
+# another's has brought about. It was meant for the job, and not for `on_exit`.
+SAME_REQUEST = 2.0
 
 
 class Memory(TypedDict):
@@ -55,7 +58,7 @@ class Machine:
         self._verdict: Verdict | None = None
         self._reported: Report | None = None
         self._pinged_at = -NEVER
-        self._on_exit_at = NEVER
+        self._concluded_at = self._on_exit_at = NEVER
         self._logged_hold = False
         self._last_output_at = self._quiet_from = 0.0
         self._reset([-1, 0], takes_part=False)
@@ -162,6 +165,10 @@ class Machine:
         elif isinstance(event, events.ShuttingDown):
             self._leaving = True
             self._fail("lost", f"{self._name} is shutting down: its supervisor got SIGTERM")
+        elif isinstance(event, events.HeadGone):
+            if not self.head:
+                self._follower.leave()
+                self._leaving = True
         elif isinstance(event, events.AllStopped):
             self._on_exit_at = -NEVER
         else:
@@ -180,6 +187,8 @@ class Machine:
 
     def _take_request(self, request: Request) -> None:
         self._request = outcome.stronger(self._request, request)
+        if self._clock.awake < self._concluded_at + SAME_REQUEST:
+            return
         if self.stage == "on_exit" and request == "kill":
             self._actions.append(events.KillOnExit())
         elif self.stage == "holding" and self._logged_hold and request != "stop":
@@ -361,7 +370,7 @@ class Machine:
         return verdict
 
     def _conclude(self, verdict: Verdict) -> None:
-        self._verdict = verdict
+        self._verdict, self._concluded_at = verdict, self._clock.awake
         self._actions.append(events.Conclude(verdict))
         if self._follower.has_left and self._job["on_exit"] and not verdict["from_head"]:
             self.stage = "roll call"

@@ -10,6 +10,11 @@ import sys
 
 
 def main() -> None:
+    try:
+        with open("/proc/self/comm", "w") as name:  # Out of the way of a `killall python`.
+            name.write("ddplaunch-shim")
+    except OSError:  # Some sandboxes do not allow it.
+        pass
     address, token = os.environ["DDPLAUNCH_SHIM"].split()
     with open("/proc/self/environ", "rb") as variables:
         text = variables.read()

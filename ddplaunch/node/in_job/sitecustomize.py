@@ -35,7 +35,10 @@ class Hook:
         self.tell("hello", repr(layout), *memory)
         for descriptor in memory:
             os.close(descriptor)
+        is_default = sys.excepthook is sys.__excepthook__
         sys.excepthook = self.excepthook
+        if is_default:  # `code` and some libraries behave differently if the two are not the same.
+            sys.__excepthook__ = sys.excepthook
         atexit.register(self.tell, "finalizing")  # Registered first, so it runs last.
 
     def tell(self, word: str, text: str = "", *descriptors: int) -> None:

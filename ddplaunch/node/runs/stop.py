@@ -32,7 +32,8 @@ def stop(
             return status(session, key, run)
         if answer:
             # One more "kill" would be meant for `on_exit`.
-            answered_at, word, ranks_signalled = time.monotonic(), "stop", True
+            word = word if word == "head-gone" else "stop"
+            answered_at, ranks_signalled = time.monotonic(), True
         elif time.monotonic() - answered_at > control.PATIENCE + 1:
             _stop_ranks(where, grace, signal.SIGCONT if ranks_signalled else signal.SIGTERM)
             break

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..core.variables import is_torchruns
 from ..rpc.session import Refusal, Session
+from . import limits
 from .login import LoginShell, in_other_shell, last_lines, other_shell
 
 LOGIN_TIMEOUT = 120
@@ -17,7 +18,8 @@ _CUT = "-ddplaunch-cut-"
 _DUMP = f"""
 _status=$?; [ $_status = 0 ] || exit $_status 2>/dev/null
 {{ printf %s {_CUT}; command -v python || :; printf %s {_CUT}
-  /bin/cat /proc/self/environ; printf %s {_CUT}; }} 2>/dev/null
+  /bin/cat /proc/self/environ; printf %s {_CUT}
+  {limits.DUMP}; printf %s {_CUT}; }} 2>/dev/null
 """
 
 
@@ -29,7 +31,7 @@ class Environment(NamedTuple):
 def job_environment(session: Session, prepared: bool = True) -> Environment:
     """Before `sync` and `setup` have run (`prepared` is false), `activate` is left out."""
     settings = session.settings
-    login, alias = _log_in(session, settings["activate"] if prepared else None)
+    login, alias, _ = _log_in(session, settings["activate"] if prepared else None)
     variables = {name: value for name, value in login.items() if not is_torchruns(name)}
     variables.update(settings["secrets"], PWD=session.workdir)
     for name, text in settings["env"].items():
@@ -37,6 +39,10 @@ def job_environment(session: Session, prepared: bool = True) -> Environment:
     names = [settings["python"]] if settings["python"] else [alias or "python", "python3"]
     found = (which(name, variables, session.workdir) for name in names)
     return Environment(variables, next(filter(None, found), None))
+
+
+def job_limits(session: Session) -> limits.Limits:
+    return limits.Limits(_log_in(session, session.settings["activate"])[2])
 
 
 def expand(name: str, text: str, variables: dict[str, str], strict: bool = True) -> str:
@@ -69,11 +75,11 @@ def which(program: str, variables: dict[str, str], workdir: str) -> str | None:
 
 
 @lru_cache(maxsize=None)
-def _log_in(session: Session, activate: str | None) -> tuple[dict[str, str], str | None]:
-    """The variables of a login, and what `python` is an alias of there."""
+def _log_in(session: Session, activate: str | None) -> tuple[dict[str, str], str | None, str]:
+    """The variables of a login, what `python` is an alias of there, and its limits."""
     variables = {**os.environ, **session.settings["secrets"]}
     if session.settings["shell"] == "local" and not activate:
-        return variables, None
+        return variables, None, ""
     ways = [activate or ":"]
     if activate and other_shell():  # It may be written for bash, or for the user's own shell.
         ways.append(in_other_shell(activate))
@@ -86,7 +92,7 @@ def _log_in(session: Session, activate: str | None) -> tuple[dict[str, str], str
                 f"Logging in{' and `activate`' if activate else ''} took over {LOGIN_TIMEOUT} s.",
                 "Look for a command that waits in the start-up files; move slow work to `setup`.",
             ) from None
-        if len(parts) == 3:
+        if len(parts) == 4:
             break
     else:
         raise Refusal(
@@ -95,7 +101,8 @@ def _log_in(session: Session, activate: str | None) -> tuple[dict[str, str], str
         )
     pairs = (os.fsdecode(entry).partition("=") for entry in parts[1].split(b"\0") if entry)
     alias = re.fullmatch(r"alias python='?([^\s']+)'?\s*", os.fsdecode(parts[0]))
-    return {name: value for name, _, value in pairs if name != "_"}, alias[1] if alias else None
+    variables = {name: value for name, _, value in pairs if name != "_"}
+    return variables, alias[1] if alias else None, os.fsdecode(parts[2])
 
 
 def forget_login() -> None:

@@ -18,7 +18,7 @@ from .journal import State
 from .layout import Layout
 
 # "watch" gets no answer: the connection ends with the supervisor.
-Word = Literal["status", "stacks", "watch", "stop", "replace", "kill", "all-stopped"]
+Word = Literal["status", "stacks", "watch", "stop", "replace", "kill", "head-gone", "all-stopped"]
 WORDS = get_args(Word)
 PATIENCE = 5.0
 RESTORING = 2.0  # A supervisor writes its folder again soon after it has been deleted.

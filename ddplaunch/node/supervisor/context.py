@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..core.plan import Job, NodePlan
 from ..core.timing import Timing
 from ..rpc.session import Session
+from ..shell.limits import Limits
 from ..state.journal import State
 from ..state.layout import Layout
 from .shared import Shared
@@ -20,6 +21,7 @@ class Context(NamedTuple):
     timing: Timing
     layout: Layout
     variables: dict[str, str]
+    limits: Limits
     hook_files: dict[str, str]  # Source text by file name.
     secret: bytes  # Shared by the run's nodes.
     credentials: str  # Likewise, for copying checkpoints.

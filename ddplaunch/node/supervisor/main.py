@@ -206,6 +206,8 @@ class Supervisor:
             return {"stacks": await attempt.stacks() if attempt else []}
         if word == "all-stopped":
             self._handle(events.AllStopped())
+        elif word == "head-gone":
+            self._handle(events.HeadGone())
         elif word != "status" and word != "watch":
             self._handle(events.Requested(word))
         answer: control.Answer = {

@@ -10,7 +10,7 @@ from ..core.plan import Job, NodePlan
 from ..core.timing import Timing
 from ..relay import keys, supervisor_channel
 from ..rpc.session import Refusal, Session
-from ..shell.environment import job_environment
+from ..shell.environment import job_environment, job_limits
 from ..state import locks
 from ..state.journal import Journal, State
 from ..state.layout import Layout
@@ -85,6 +85,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
         timing=Timing.of(job),
         layout=layout,
         variables={**job_environment(session).variables, **plan["env"], **layout.marks},
+        limits=job_limits(session),
         hook_files={f: sources[f"ddplaunch.node.in_job.{m}"] for f, m in HOOK_FILES.items()},
         secret=secret.encode(),
         credentials=credentials,

@@ -114,7 +114,7 @@ class Node:
         resumed = history.resumed.setdefault(self.attempt, self.restored)
         assert resumed == self.restored, "ranks resume from different snapshots"
         self.progress = {**self.progress, "started": True}
-        length = history.length * history.random.choice([0.1, 1, 1, 1])
+        length = history.length * history.random.choice([history.shortest, 1, 1, 1])
         history.at(history.now + length, self.end_ranks, self.attempt, 0)
         history.at(history.now + 0.01, self.handle, None)
 
@@ -170,6 +170,7 @@ class History:
         }
         self.now = 0.0
         self.length = chance.choice([3, 6, 25])  # Of the job.
+        self.shortest = 0.1  # The share of that after which some ranks are done.
         self.lineups, self.finished, self.on_exits = {}, set(), []
         self.injected = []
         self.resumed, self.heads = {}, {0: 0}  # Snapshots by attempt, and heads by term.

@@ -57,8 +57,9 @@ def test_with_a_restart_and_a_majority_the_loss_of_any_node_is_survived():
         machines = len(job["peers"])
         if job["restarts"] and machines > job["min_nodes"] and (victim.index or machines > 2):
             fault = ("power", "cut", "freeze", "shutdown", "crash")[seed % 5]
-            history.length = 100  # No rank has finished by then.
+            history.length = 20
             history.at(4.5, history.inject, fault, victim, 30)
+            history.shortest = 1  # No rank has finished by then.
             assert history.play()["state"] == "succeeded", seed
             heads += not victim.index
     assert heads > 100

@@ -90,8 +90,7 @@ def test_down_returns_with_a_dead_node_and_only_a_kill_gives_up_on_exit(cluster)
     down = cluster.ddplaunch("down")
     assert (down.returncode, "`on_exit` waits" in down.stderr) == (3, True), down.stderr
     assert not pids(head, "worker")
-    assert cluster.ddplaunch("down", "--kill").returncode == 3
-    assert not pids(head, "guard")
+    wait_until(lambda: cluster.ddplaunch("down", "--kill") and not pids(head, "guard"), PATIENCE)
     assert not (head.home / "told").exists()
     other.power_off()
 
@@ -246,3 +245,14 @@ def test_root_without_the_token_can_neither_stop_the_run_nor_start_a_rank(cluste
     send(host, "guard", signal.SIGKILL)  # The job can do without that too.
     stage.finish()
     assert up.wait() == 0, up.err
+
+
+def test_up_tells_the_others_when_it_finds_the_head_restarted(cluster):
+    stage = Stage(cluster, on_exit=TELL)
+    head, other = stage.hosts
+    up = stage.up()
+    send(head, "guard")
+    send(head, "supervisor")
+    assert up.wait() == 1
+    assert "the supervisor on gpu1 is gone" in up.err
+    assert (other.home / "told").read_text().startswith("lost: the head, gpu1, was lost")

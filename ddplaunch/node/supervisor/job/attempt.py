@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import signal
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Callable, Protocol
 
@@ -27,6 +29,7 @@ from .rank import Rank
 
 RENDEZVOUS_TIMEOUT = 900.0  # No shorter than torchrun's own.
 STACKS_TIMEOUT = 1.0
+_DEFAULTS_PYTHONPATH = re.compile(rb'\$\{PYTHONPATH:?[-=][^}]|-[zn] +"?\$\{?PYTHONPATH')
 
 
 class Watcher(Protocol):
@@ -230,7 +233,8 @@ class Attempt:
     ) -> int | None:
         stdout, stderr = self._pump.pipe(source, "stdout"), self._pump.pipe(source, "stderr")
         source.last_output_at = time.monotonic()
-        variables = self._children.scratch.hooked(variables)
+        if source is self._torchrun or not self._hook_would_mislead(argv[0], variables):
+            variables = self._children.scratch.hooked(variables)
         command = Command(argv, variables, self._context.session.workdir, stdout, stderr)
         try:
             pid = await self._forks.fork(command, on_exit, lambda: self._admitting)
@@ -242,6 +246,14 @@ class Attempt:
         finally:
             os.close(stdout)
             os.close(stderr)
+
+    def _hook_would_mislead(self, program: str, variables: dict[str, str]) -> bool:
+        """A wrapper that sets PYTHONPATH only if it is unset would find our hook there."""
+        if not self._context.plan["is_python"] and not variables.get("PYTHONPATH"):
+            path = os.path.join(self._context.session.workdir, program)
+            with suppress(OSError), open(path, "rb") as wrapper:
+                return bool(_DEFAULTS_PYTHONPATH.search(wrapper.read(1 << 16)))
+        return False
 
     async def _await_leftovers(self, spare: list[int]) -> None:
         """Ranks on other nodes may be using them, so their grace begins when those have ended."""

@@ -47,6 +47,11 @@ class Children:
 
     def start(self, command: Command, on_exit: Callable[[int], None]) -> int:
         """Returns the pid. `on_exit` gets the exit code, or minus the signal. Raises OSError."""
+
+        def prepare() -> None:
+            processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL)
+            self._context.limits.apply()
+
         child = subprocess.Popen(
             command.argv,
             env=command.variables,
@@ -55,7 +60,7 @@ class Children:
             stdout=command.stdout,
             stderr=command.stderr,
             start_new_session=True,
-            preexec_fn=lambda: processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL),
+            preexec_fn=prepare,
         )
         child.returncode = 0  # Or `subprocess` would reap it behind our back.
         self._on_exit[child.pid] = on_exit

@@ -19,7 +19,7 @@ from .job_socket import Call
 SPARED = {"exception": 1.0, "dying": 1.0, "handlers": float("inf"), "finalizing": 1.0}
 # An exit handler can still change the exit code of a dying rank, and a thread can hold it up for
 # ever. It has failed once its handlers have run, or after this long.
-LAST_CHANCE = 1.0
+LAST_CHANCE = 5.0
 
 
 class Python(NamedTuple):
@@ -85,7 +85,8 @@ class Rank:
     @property
     def message(self) -> str:
         """The exception that has ended it, if one has."""
-        return self._exception if self.code or time.monotonic() >= self._fails_at else ""
+        failed = self.code and -self.code not in self.signals
+        return self._exception if failed or time.monotonic() >= self._fails_at else ""
 
     @property
     def has_ended(self) -> bool:
@@ -98,9 +99,8 @@ class Rank:
     @property
     def left_in_order(self) -> bool:
         """It has succeeded, or a handler has answered our SIGTERM with an exit."""
-        return self.has_finished or bool(
-            self.signals and (self.code or 0) >= 0 and not self._exception and self.code is not None
-        )
+        exited = self.code is not None and self.code >= 0 and not self._exception
+        return exited and (self.code == 0 or bool(self.signals))
 
     @property
     def living(self) -> set[Identity]:
@@ -115,7 +115,7 @@ class Rank:
     def terminate(self) -> None:
         """SIGTERM, once to each process. Its DataLoader workers are not ours to signal yet."""
         process = processes.look_up(self.pid) if self.pid and self._spared_until else None
-        if process and process.state in "RD" and not self.message:
+        if process and process.state in "RD":
             # Still at work on its exit, whose code may be all that we ever learn of the cause.
             self._spared_until = time.monotonic() + SPARED["finalizing"]
         if time.monotonic() >= self._spared_until:
@@ -165,6 +165,6 @@ class Rank:
                 os.close(python.memory)
 
     def _signal(self, targets: set[Identity], number: int) -> None:
-        if targets and not self._exception and self.code is None and number not in self.signals:
+        if targets and not self.message and self.code is None and number not in self.signals:
             self.signals.append(number)
         processes.send(targets, number)
