@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ddplaunch.errors import ClusterError, Problem, SpecError
 from ddplaunch.events import Listener, Output
@@ -36,11 +37,11 @@ def _execute(agent: Agent, command: list[str], listener: Listener) -> Result:
     try:
         call = agent.begin(commands.execute, command)
         for head, data in call:
-            if "warning" in head:
-                what, fix = head["warning"]
-                listener(Problem(node, what, fix, warning=True))
+            progress = cast(commands.Progress, head)
+            if progress["kind"] == "warning":
+                listener(Problem(node, progress["what"], progress["fix"], warning=True))
             held += data
-            streaming = streaming or "slow" in head or len(held) > MOST_HELD
+            streaming = streaming or progress["kind"] == "slow" or len(held) > MOST_HELD
             if streaming and held:
                 listener(Output(node, "exec", "stdout", held))
                 held = b""

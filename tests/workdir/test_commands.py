@@ -3,6 +3,7 @@
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -41,10 +42,22 @@ def test_exec(connect, tmp_path, command, exit_code, output):
 
 def test_exec_works_before_sync_and_setup(connect, tmp_path):
     events = []
-    (result,) = execute(connect("a", activate=". unmade/bin/activate"), ["pwd"], events.append)
-    assert result.output.decode() == f"{tmp_path}/home\n"
+    write(tmp_path, {"home/data": "the only copy"})
+    agents = connect("a", activate=". unmade/bin/activate")
+    (result,) = execute(agents, ["rm -f data; ls -A; pwd"], events.append)
+    (folder,) = result.output.decode().splitlines()
+    assert (tmp_path / "home/data").exists() and not Path(folder).exists()
     assert [event.warning for event in events] == [True, True]
     assert not (tmp_path / "a").exists()
+
+
+def test_exec_keeps_what_it_writes_while_the_workdir_is_missing(connect):
+    events = []
+    (result,) = execute(connect("a"), ["touch made; pwd"], events.append)
+    folder = Path(result.output.decode().strip())
+    assert str(folder) in events[-1].what
+    (folder / "made").unlink()
+    folder.rmdir()
 
 
 def test_exec_streams_long_output(connect):

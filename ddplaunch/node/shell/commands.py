@@ -6,8 +6,8 @@ import os
 import re
 import subprocess
 import threading
-from contextlib import contextmanager
-from typing import Iterator
+from contextlib import contextmanager, suppress
+from typing import Iterator, Literal, TypedDict, Union
 
 from ..rpc.session import Refusal, Session
 from ..system import processes
@@ -16,6 +16,20 @@ from .login import LoginShell
 
 SLOW = 2.0
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()$`\\\"'*?\[~]")
+
+
+class Plain(TypedDict):
+    kind: Literal["output", "slow"]  # The latter once the command has run for `SLOW` seconds.
+
+
+class Caution(TypedDict):
+    kind: Literal["warning"]
+    what: str
+    fix: str
+
+
+Progress = Union[Plain, Caution]
+OUTPUT = Plain(kind="output")
 
 
 def set_up(session: Session, code: str) -> int:
@@ -31,38 +45,37 @@ def set_up(session: Session, code: str) -> int:
     shell = LoginShell(session, code, variables)
     with _killed_if_the_launcher_leaves():
         for data in shell:
-            session.send({}, data)
+            session.send(OUTPUT, data)
     forget_login()
     return _as_a_shell_reports(shell.status)
 
 
 def execute(session: Session, command: list[str]) -> int:
-    """Besides output, sends {"warning": [what, fix]}, and {"slow": true} after `SLOW` seconds."""
+    """Sends a `Progress` with each piece of output, and whenever there is something to say."""
     variables, python = _environment(session)
-    variables["PWD"] = _folder(session)
     if len(command) == 1 and _SHELL_SYNTAX.search(command[0]):
         command = [os.environ.get("SHELL") or "/bin/sh", "-c", *command]
     elif command[0] == "python" and python:
         command = [python, *command[1:]]
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
-    with _killed_if_the_launcher_leaves():
+    with _folder(session) as folder, _killed_if_the_launcher_leaves():
         try:
             process = subprocess.Popen(
                 command,
-                cwd=variables["PWD"],
-                env=variables,
+                cwd=folder,
+                env={**variables, "PWD": folder},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
         except OSError as error:
-            session.send({}, os.fsencode(f"{error.filename}: {error.strerror}\n"))
+            session.send(OUTPUT, os.fsencode(f"{error.filename}: {error.strerror}\n"))
             return 127 if isinstance(error, FileNotFoundError) else 126
-        slow = threading.Timer(SLOW, session.send, [{"slow": True}])
+        slow = threading.Timer(SLOW, session.send, [Plain(kind="slow")])
         slow.start()
         for data in processes.output(process):
-            session.send({}, data)
+            session.send(OUTPUT, data)
         slow.cancel()
         slow.join()
     return _as_a_shell_reports(process.returncode)
@@ -74,16 +87,29 @@ def _environment(session: Session) -> Environment:
     except Refusal as refusal:
         plain = job_environment(session, prepared=False)
         what = f"The command runs in the plain login's environment. {refusal.what}"
-        session.send({"warning": [session.redact(what), refusal.fix]})
+        session.send(Caution(kind="warning", what=session.redact(what), fix=refusal.fix))
         return plain
 
 
-def _folder(session: Session) -> str:
+@contextmanager
+def _folder(session: Session) -> Iterator[str]:
+    """The workdir, or else an empty folder, where `rm -r data` cannot hit anything else."""
     if os.path.isdir(session.workdir):
-        return session.workdir
-    what = f"The workdir {session.settings['workdir']} is missing, so the command runs at home."
-    session.send({"warning": [what, "`ddplaunch sync` creates it."]})
-    return os.path.expanduser("~")
+        yield session.workdir
+        return
+    import tempfile  # Slow to import.
+
+    workdir, folder = session.settings["workdir"], tempfile.mkdtemp(prefix="ddplaunch-exec-")
+    try:
+        what = f"The workdir {workdir} is missing, so the command runs in an empty folder."
+        session.send(Caution(kind="warning", what=what, fix="`ddplaunch sync` creates it."))
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.rmdir(folder)
+    if os.path.isdir(folder):
+        what = f"What the command wrote is in {folder}."
+        session.send(Caution(kind="warning", what=what, fix="Move or remove it."))
 
 
 @contextmanager
