@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from ddplaunch.errors import ClusterError, Problem
-from ddplaunch.node.rpc.protocol import Decoder, Frame, encode
+from ddplaunch.node.rpc.protocol import Answer, Decoder, Frame, encode
 from ddplaunch.node.rpc.session import Session, Settings
 from ddplaunch.remote import bundle
 from ddplaunch.remote.transport import Connection, SessionRefused
@@ -128,12 +128,13 @@ class Call(Generic[R]):
     def __iter__(self) -> Iterator[Frame]:
         while not self._done:
             head, body = self._agent.receive()
-            if "item" in head:
-                yield Frame(head["item"], body)
-            elif "refusal" in head:
-                raise ClusterError(Problem(self._agent.node.name, *head["refusal"]))
+            answer = cast(Answer, head)
+            if answer["kind"] == "refusal":
+                raise ClusterError(Problem(self._agent.node.name, answer["what"], answer["fix"]))
+            if answer["kind"] == "item":
+                yield Frame(answer["value"], body)
             else:
-                self._result, self._done = head["result"], True
+                self._result, self._done = answer["value"], True
 
     def result(self) -> R:
         for _ in self:

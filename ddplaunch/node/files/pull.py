@@ -8,7 +8,7 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from ..rpc.session import Refusal, Session
 from .signatures import BLOCK, content, stamp
@@ -32,8 +32,23 @@ class File(NamedTuple):
     is_being_written: bool = False  # It is open, or has just been seen to change.
 
 
+class Unreadable(TypedDict):
+    kind: Literal["unreadable"]
+    why: str
+
+
+class Listed(TypedDict):
+    kind: Literal["file"]
+    file: File
+
+
+class End(TypedDict):
+    kind: Literal["end"]
+    stamp: int  # The file's, once all of it had been read.
+
+
 def find(session: Session, patterns: list[str], quiet: float) -> list[str]:
-    """Sends {"file": File} and {"unreadable": why}. Returns the patterns that matched.
+    """Sends `Listed` or `Unreadable` for each file. Returns the patterns that matched.
 
     A writer may close its file between two pieces, or be on another machine. So a file that changed
     in the last `quiet` seconds is watched until that long has passed.
@@ -45,7 +60,7 @@ def find(session: Session, patterns: list[str], quiet: float) -> list[str]:
         listing = _Listing(session.workdir, patterns)
     writers = Writers()
     for why in listing.unreadable:
-        session.send({"unreadable": why})
+        session.send(Unreadable(kind="unreadable", why=why))
     for name, file in listing.files.items():
         if not file.link:
             is_open = writers.has_open(file.path, file.device, file.inode)
@@ -53,12 +68,12 @@ def find(session: Session, patterns: list[str], quiet: float) -> list[str]:
             # Another inode is a finished file that was renamed into place.
             has_changed = not before or (before != file and before.inode == file.inode)
             file = file._replace(is_open=is_open, is_being_written=is_open or has_changed)
-        session.send({"file": file})
+        session.send(Listed(kind="file", file=file))
     return listing.matched
 
 
 def stream(session: Session, wanted: list[tuple[File, int]]) -> None:
-    """Each file from its offset, then {"end": its stamp by then} or {"unreadable": why}."""
+    """Sends each file from its offset, in frames with an empty head, then `End` or `Unreadable`."""
     for fields, offset in wanted:
         file = File(*fields)
         try:
@@ -66,9 +81,9 @@ def stream(session: Session, wanted: list[tuple[File, int]]) -> None:
                 source.seek(offset)
                 while block := source.read(min(BLOCK, file.size - source.tell())):
                     session.send({}, block)
-                session.send({"end": stamp(os.fstat(source.fileno()))})
+                session.send(End(kind="end", stamp=stamp(os.fstat(source.fileno()))))
         except OSError as error:
-            session.send({"unreadable": f"{file.path}: {error.strerror}"})
+            session.send(Unreadable(kind="unreadable", why=f"{file.path}: {error.strerror}"))
 
 
 def digests(session: Session, files: list[tuple[str, int]]) -> list[str]:

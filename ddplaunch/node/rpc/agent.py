@@ -10,6 +10,7 @@ import threading
 import zlib
 from typing import Any
 
+from .protocol import Answer
 from .session import Refusal, Session, leave
 
 HEARTBEAT = 2.0
@@ -32,11 +33,11 @@ def serve(sources: dict[str, str]) -> None:
         os._exit(0)  # Any other status would make the shell try the next Python.
 
 
-def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
+def _answer(session: Session, request: dict[str, Any]) -> Answer:
     try:
         module = __import__(request["module"], fromlist=["_"])
         function = getattr(module, request["function"])
-        return {"result": function(session, *request["args"], **request["kwargs"])}
+        return {"kind": "result", "value": function(session, *request["args"], **request["kwargs"])}
     except Refusal as refusal:
         what, fix = refusal.what, refusal.fix
     except OSError as error:
@@ -46,7 +47,7 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
         import traceback
 
         what, fix = traceback.format_exc(), "This is a bug in ddplaunch: please report it."
-    return {"refusal": [session.redact(what), session.redact(fix)]}
+    return {"kind": "refusal", "what": session.redact(what), "fix": session.redact(fix)}
 
 
 def _send_heartbeats(session: Session) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, Union
 
 MARKER = b"\xffddpl\x01\x00\xfe"
 MAX_FRAME = 64 << 20
@@ -18,6 +18,24 @@ _PREFIX = struct.Struct("!8sII")
 class Frame(NamedTuple):
     head: dict[str, Any]
     body: bytes = b""
+
+
+class Reply(TypedDict):
+    """An agent answers a call with any number of items, and then its result."""
+
+    kind: Literal["item", "result"]
+    value: Any
+
+
+class Refused(TypedDict):
+    """In place of the result."""
+
+    kind: Literal["refusal"]
+    what: str
+    fix: str
+
+
+Answer = Union[Reply, Refused]
 
 
 def encode(head: object, body: bytes = b"") -> bytes:

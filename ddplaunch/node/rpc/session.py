@@ -9,7 +9,7 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Iterator, NoReturn, TypedDict
 
-from .protocol import Decoder, Frame, encode
+from .protocol import Decoder, Frame, Reply, encode
 from .redaction import redact
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Session:
 
     def send(self, head: object, body: bytes = b"") -> None:
         """Stream a frame to the launcher, ahead of the call's result."""
-        self.write({"item": head}, body)
+        self.write(Reply(kind="item", value=head), body)
 
     def receive(self) -> Frame:
         """The launcher's next frame."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from ddplaunch.errors import ClusterError, Problem, SpecError
 from ddplaunch.events import Listener
@@ -83,10 +84,11 @@ def _find(
         files = []
         call = agent.begin(remote.find, patterns, QUIET)
         for head, _ in call:
-            if "unreadable" in head:
-                problems.append(unreadable(agent.node.name, head["unreadable"]))
+            found = cast(remote.Listed | remote.Unreadable, head)
+            if found["kind"] == "unreadable":
+                problems.append(unreadable(agent.node.name, found["why"]))
             else:
-                files.append(File(*head["file"]))
+                files.append(File(*found["file"]))
         matched.update(call.result())
         return files
 

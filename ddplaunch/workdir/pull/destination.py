@@ -85,7 +85,7 @@ class Destination:
             partial.symlink_to(file.link)
         else:
             partial.chmod(file.mode & 0o777 | 0o600)
-            if status:  # Or a power cut could leave neither copy.
+            if status:  # Without this, a power cut could lose both copies.
                 with partial.open("rb") as arrived:
                     os.fsync(arrived.fileno())
             os.utime(partial, ns=(file.modified, file.modified))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from ddplaunch.errors import Problem
 from ddplaunch.events import Listener, Step
@@ -123,10 +124,11 @@ class Download:
                 while not (frame := next(frames)).head:
                     self._bytes += sink.write(frame.body)
                     self._listener(Step(self._node, "pulling", self._bytes, total))
-            if "unreadable" in frame.head:
-                self.problems.append(unreadable(self._node, frame.head["unreadable"]))
+            end = cast(remote.End | remote.Unreadable, frame.head)
+            if end["kind"] == "unreadable":
+                self.problems.append(unreadable(self._node, end["why"]))
                 self._discard(file)
-            elif file.is_being_written or frame.head["end"] != file.stamp:
+            elif file.is_being_written or end["stamp"] != file.stamp:
                 unsteady.append(file._replace(is_being_written=True))
             else:
                 self._arrived(file)
