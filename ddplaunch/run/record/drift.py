@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from ddplaunch.errors import Problem
-from ddplaunch.node.facts.code import MAX_FILES, Code
+from ddplaunch.node.facts.code import MAX_FILES, Version
+from ddplaunch.workdir.listing import some
 
 if TYPE_CHECKING:
     from ddplaunch.preflight.survey import Facts
@@ -14,15 +15,20 @@ if TYPE_CHECKING:
 SHOWN = 8
 
 
-def code_drift(before: Code, now: Code) -> str | None:
+def code_drift(before: Version, now: Version) -> str | None:
     """New files do not count: a job writes some, and code reaches others only by a changed file."""
-    changed = [name for name, digest in before["files"].items() if now["files"].get(name) != digest]
+    # In a record of 0.1.0, a large file has only the first half of its digest, made from its size.
+    changed = [
+        name
+        for name, old in before["files"].items()
+        if not now["files"].get(name, "").startswith(old)
+    ]
     # Files beyond those compared may be what a commit changed.
     if not changed and (before["commit"] == now["commit"] or len(before["files"]) < MAX_FILES):
         return None
     commits = [(code["commit"] or "none")[:10] for code in (before, now)]
     moved = f" (commit {' → '.join(commits)})" if commits[0] != commits[1] else ""
-    return f"The code has changed{moved}: {_some(changed) or 'see git'}."
+    return f"The code has changed{moved}: {some(changed, SHOWN) or 'see git'}."
 
 
 def node_drift(before: Mapping[str, Facts], now: Mapping[str, Facts]) -> Iterator[Problem]:
@@ -34,7 +40,7 @@ def node_drift(before: Mapping[str, Facts], now: Mapping[str, Facts]) -> Iterato
                 if old.get(key) != new.get(key)
             ]
             if changes:
-                yield Problem(name, f"{topic} changed: {_some(changes)}.", warning=True)
+                yield Problem(name, f"{topic} changed: {some(changes, SHOWN)}.", warning=True)
 
 
 _TOPICS = ("Packages have", "Drivers have", "The node has")
@@ -48,8 +54,3 @@ def _traits(facts: Facts) -> tuple[Mapping[str, str | None], ...]:
         {"NVIDIA driver": facts["gpus"]["driver"], "CUDA": facts["cuda"], "NCCL": facts["nccl"]},
         {"hostname": facts["hostname"], "GPUs": gpus},
     )
-
-
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - SHOWN} more" if len(items) > SHOWN else ""
-    return ", ".join(items[:SHOWN]) + more
