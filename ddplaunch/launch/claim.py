@@ -129,4 +129,4 @@ def _holders(
 
 def _is_recorded(spec: Spec, run: str) -> bool:
     record = find_record(spec, run)
-    return bool(record and record.launched_here and record.spec.name == spec.name)
+    return bool(record and record.launched_here and record.name == spec.name)

@@ -89,7 +89,7 @@ class _Search:
         # The spec may have been edited since the launch, and so have another key now.
         own = own or [r for id in sorted(self.from_here) if (r := find_record(self.spec, id))]
         if own:
-            return sorted([*own, *self._unheard()], key=lambda one: one.id)
+            return sorted([*own, *self._on_silent_nodes()], key=lambda one: one.id)
         others = [found for found in self._live if self._may_mean(found)]
         if self._live and not others and (self.to_stop or not find_record(self.spec, None)):
             raise SpecError(*map(self._not_ours, self._live))
@@ -122,17 +122,21 @@ class _Search:
         if self.run:
             return bool(self.found)
         if any(map(self._is_own, self._live)):
-            return not any(waiting & _names(record) for record in self._unheard())
+            return not any(waiting & set(record.keys) for record in self._on_silent_nodes())
         return waiting <= {name for found in self._live for name in found["peers"]}
 
-    def _unheard(self) -> Iterator[Record]:
+    def _on_silent_nodes(self) -> Iterator[Record]:
         """Our runs that may be live on nodes which have not answered."""
         silent = {node.name for node in self.spec.machines} - self.answers.keys()
         records = launches(self.spec)
         while silent and (record := next(records, None)):
-            if _names(record) <= silent and not record.verdict and record.id not in self.from_here:
+            if (
+                set(record.keys) <= silent
+                and not record.verdict
+                and record.id not in self.from_here
+            ):
                 yield record
-            silent -= _names(record)  # A node's older runs had ended before this one began.
+            silent -= set(record.keys)  # A node's older runs had ended before this one began.
 
     def _is_own(self, found: Found) -> bool:
         if found["run"] in self.from_here or found["labels"].get("origin") == self._origin:
@@ -181,7 +185,3 @@ class _Search:
 
 def _weight(found: Found) -> tuple[int, bool]:
     return _PHASES.index(found["phase"]), bool(found["peers"])
-
-
-def _names(record: Record) -> set[str]:
-    return set(record.manifest["keys"])

@@ -7,9 +7,9 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,6 +23,8 @@ from ddplaunch.spec.resolved import Spec
 
 if TYPE_CHECKING:
     from ddplaunch.node.core.outcome import Verdict
+    from ddplaunch.node.facts.code import Version
+    from ddplaunch.node.facts.gather import Facts
 
 FORMAT = 1
 ROOM_NEEDED = 64 << 10
@@ -33,6 +35,31 @@ def new_run_id() -> str:
     """Ids sort by their time, in UTC, down to 1/256 s."""
     now = datetime.now(timezone.utc)
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(2)}"
+
+
+@dataclass(frozen=True)
+class LaunchDetails:
+    """What only the command that launched a run knows."""
+
+    code: Version
+    facts: dict[str, Facts]  # By node.
+    commands: Sequence[object]
+    forwarded: Sequence[str]  # The names in `pass_env` that had a value.
+    concealed: Sequence[str] = ()  # Those that the stored spec has as `<NAME>`.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """run.json, which holds the fields of `launch` beside the others."""
+
+    spec: dict[str, Any]  # Validating it is slow, so `Record.spec` does that when asked.
+    keys: dict[str, str]  # Each node's `identity.node_key`.
+    launch: LaunchDetails | None  # None if a command such as `status` made the record.
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Manifest:
+        details = {f.name: stored[f.name] for f in fields(LaunchDetails) if f.name in stored}
+        return cls(stored["spec"], stored["keys"], LaunchDetails(**details) if details else None)
 
 
 class Record:
@@ -87,9 +114,25 @@ class Record:
         return manifest
 
     @cached_property
+    def _manifest(self) -> Manifest:
+        return Manifest.from_json(self.manifest)
+
+    @property
+    def name(self) -> str:
+        return str(self._manifest.spec["name"])
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return self._manifest.keys
+
+    @property
+    def launch(self) -> LaunchDetails | None:
+        return self._manifest.launch
+
+    @cached_property
     def spec(self) -> Spec:
         """As it was launched, but for paths into the project, which follow it if it has moved."""
-        spec = _spec_reader().validate_python(self.manifest["spec"])
+        spec = _spec_reader().validate_python(self._manifest.spec)
         folder = self.path.parent.parent
 
         def moved(path: str) -> str:
@@ -101,14 +144,14 @@ class Record:
         return replace(spec, folder=str(folder), nodes=tuple(nodes), sync=sync)
 
     def key(self, node: str) -> str:
-        return str(self.manifest["keys"][node])
+        return self.keys[node]
 
     @property
     def launched_here(self) -> bool:
         """Not if a command only looked at the run, nor if the record came with a copied project."""
-        first = os.path.join(self.manifest["spec"]["folder"], ".ddplaunch", self.id)
+        first = os.path.join(self._manifest.spec["folder"], ".ddplaunch", self.id)
         is_copy = os.path.exists(first) and not os.path.samefile(first, self.path)
-        return "facts" in self.manifest and not is_copy
+        return self.launch is not None and not is_copy
 
     @property
     def verdict(self) -> Verdict | None:
@@ -167,7 +210,7 @@ def list_runs(spec: Spec) -> list[Record]:
 
 def own_records(spec: Spec) -> Iterator[Record]:
     """Newest first, read as they are needed."""
-    return (r for r in records(spec.folder)[::-1] if r.manifest["spec"]["name"] == spec.name)
+    return (r for r in records(spec.folder)[::-1] if r.name == spec.name)
 
 
 def launches(spec: Spec) -> Iterator[Record]:

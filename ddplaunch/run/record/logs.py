@@ -143,7 +143,7 @@ class SavedLogs:
             os.truncate(index, self._sizes[node])
 
     def _body(self, node: str, head: Head) -> bytes:
-        with suppress(FileNotFoundError), self._path(node, head).open("rb", buffering=0) as file:
+        with suppress(OSError), self._path(node, head).open("rb", buffering=0) as file:
             return os.pread(file.fileno(), head["size"], head["start"])
         return b""
 
@@ -165,7 +165,7 @@ def _backwards(path: Path, size: int) -> Iterator[tuple[int, bytes]]:
 def _size(path: Path) -> int:
     try:
         return path.stat().st_size
-    except FileNotFoundError:
+    except OSError:
         return 0
 
 

@@ -77,3 +77,18 @@ def test_a_record_from_a_later_release_is_refused_with_the_fix(tmp_path):
     (record.path / "run.json").write_text('{"format": 2}')
     with pytest.raises(ddplaunch.SpecError, match=r"format 2.*Upgrade"):
         ddplaunch.list_runs(ddplaunch.build_spec(tmp_path, nodes=["a"]))
+
+
+def test_only_a_launch_leaves_its_details_in_a_record(tmp_path):
+    assert Record(new_record(tmp_path).path).launch is None
+    (released,) = Path(__file__).with_name("format1").iterdir()
+    launch = Record(released).launch
+    assert launch.facts.keys() == Record(released).keys.keys()
+    assert launch.commands and launch.code["files"] and not launch.concealed
+
+
+def test_logs_whose_folder_is_unusable_count_as_not_saved(tmp_path):
+    record = new_record(tmp_path)
+    record.logs.touch()
+    with SavedLogs(record) as saved:
+        assert (saved.saving, saved.offsets, replayed(saved)) == (False, {"a": 0}, b"")
