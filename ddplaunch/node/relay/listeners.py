@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import errno
-import os
 import socket
 import struct
 
-from ..system import processes
+from ..system import processes, sock_diag
 from .ports import LOOPBACK
 
-# See sock_diag(7). /proc/net/tcp would list every one of the relay's own listeners each time.
-_NETLINK_SOCK_DIAG = 4
-_BY_FAMILY = 20
-_ERROR = 2
-_HEADER = struct.Struct("=IHHII")
 _INODE = struct.Struct("=68xI")
 
 
@@ -23,15 +16,11 @@ def listener(port: int) -> int | None:
     here = socket.inet_aton(LOOPBACK)
     request = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)
     request += struct.pack("!HH16s16sIq", port, 0, here, here, 0, -1)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, 1, 0, 0) + request)
-        reply = kernel.recv(4096)
-    if _HEADER.unpack_from(reply)[1] != _ERROR:
-        return int(_INODE.unpack_from(reply, _HEADER.size)[0])
-    number = -struct.unpack_from("=i", reply, _HEADER.size)[0]
-    if number != errno.ENOENT:
-        raise OSError(number, os.strerror(number))
-    return None
+    try:  # /proc/net/tcp would list every one of the relay's own listeners each time.
+        (found,) = sock_diag.query(request, every_match=False)
+    except FileNotFoundError:
+        return None
+    return int(_INODE.unpack_from(found)[0])
 
 
 class JobSockets:
