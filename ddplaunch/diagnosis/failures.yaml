@@ -1280,7 +1280,7 @@ sections:
     - id: peer-died
       example: "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.6]:41234"
       cause: This is only an echo. Another rank died or left first, and this one lost its connection to it.
-      fix: Read the log of the rank that failed first, at the address in this line if it has one (`ddplaunch logs --node`). If that log just ends, look in its `dmesg -T`.
+      fix: Read the log of the rank that failed first, at the address in this line if it has one (`ddplaunch logs --tail 30` shows the end of each). If that log just ends, look in its `dmesg -T`.
       echo: true
       hints: |
         Connection closed by (?:remote )?peer|Socket (?:unexpectedly )?closed \[
@@ -1383,7 +1383,7 @@ sections:
     - id: aborted
       example: "failed (exitcode: -6) local_rank: 1 (pid: 4122) of binary: /usr/bin/python"
       cause: Native code aborted a process. In an NCCL job that is usually the watchdog, after a time-out or a CUDA error.
-      fix: The reason is in that rank's own output, just before it ended (`ddplaunch logs --rank`). If there is none, set PYTHONFAULTHANDLER=1 and NCCL_DEBUG=WARN in `env`.
+      fix: The reason is in that rank's own output, just before it ended (`ddplaunch logs --tail 30` shows the end of each rank's). If there is none, set PYTHONFAULTHANDLER=1 and NCCL_DEBUG=WARN in `env`.
       hints: |
         \(exitcode: -6\)|exitcode +: -6\b|return code = -6\b|Signal 6 \(SIGABRT\)|with signal SIGABRT
         (?:exit ?code|with code|return ?code|exit status)(?: of)? ?[:=]? ?(?:-6|134)\b|exited on signal 6\b|Signals\.SIGABRT|Fatal Python error: Aborted|tasks? [\d,-]+: Aborted
@@ -1403,7 +1403,7 @@ sections:
     - id: launcher-summary
       example: "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:"
       cause: This is only an echo. The launcher says that a rank failed, but not why.
-      fix: Look for that rank's own last words, further up or in its own log (`ddplaunch logs --rank`). With plain torchrun, decorate main with torch.distributed.elastic's @record to see them here.
+      fix: Look for that rank's own last words, further up or in its own log (`ddplaunch logs --tail 30` shows the end of each rank's). With plain torchrun, decorate main with torch.distributed.elastic's @record to see them here.
       echo: true
       hints: |
         [Cc]hildFailedError|failed \(exitcode: (?:[13-9]|\d\d+)\)|Root Cause \(first observed failure\)

@@ -6,13 +6,16 @@ import os
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.events import Notice, Step
 from ddplaunch.launch import claim, tunnels
 from ddplaunch.launch.options import Options
 from ddplaunch.node.files.sync import installed
+from ddplaunch.node.relay import calls as relay
 from ddplaunch.node.state import locks
+from ddplaunch.preflight.checks import own_launcher
 from ddplaunch.preflight.survey import Facts, Survey, survey
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Cluster, each
@@ -79,12 +82,20 @@ class _Forecast:
         postponed = {"script"} if self._scan else set()
         if any(old.rendezvous.port == spec.rendezvous.port for old in self._old_specs):
             postponed.add("port")
+        if script := self._synced_shell_script():  # The nodes still have its old text.
+            postponed.add("own-launcher")
         found = survey(spec, agents, prepared=prepared, skip=skip | postponed)
         problems = [
             *(holder.problem for holder in holders if not holder.is_own),
             *self._tunnel_problems(agents, found, prepared),
             *(problem for problem in found.problems if not _is_old_runs_load(problem, holders)),
         ]
+        if script and "own-launcher" not in skip:
+            ranks = sum(share.procs for share in found.shares[: len(spec.nodes)])
+            text = script.read_text(errors="replace")
+            for node in spec.machines:
+                refusals = own_launcher.judge(spec, node, ranks, script.name, text)
+                problems += (replace(problem, check="own-launcher") for problem in refusals)
         if "script" not in skip and (self._scan or not prepared):
             pairs = zip(agents, found.facts, strict=True)
             problems += filter(
@@ -114,11 +125,19 @@ class _Forecast:
         if not tunnels.needed(self._spec, found):
             return
         yield from tunnels.inspect(self._spec, agents, found, prepared)
-        relays = each(lambda agent: agent.call(locks.peek, ["relay"]), agents)
-        for agent, conflicts in zip(agents, relays, strict=True):
-            for run in {conflict["run"] for conflict in conflicts}.difference(self._old):
-                what = f"Run {run} uses `network: ssh` here, which only one run can at a time."
-                yield Problem(agent.node.name, what, "Wait for it to end.")
+        relays = each(lambda agent: agent.call(locks.peek, [relay.LOCK]), agents)
+        for agent, holders in zip(agents, relays, strict=True):
+            for refusal in (relay.in_use(one) for one in holders if one["run"] not in self._old):
+                yield Problem(agent.node.name, refusal.what, refusal.fix)
+
+    def _synced_shell_script(self) -> Path | None:
+        """The local file, if `run` names a shell script that `sync` will bring."""
+        run = self._spec.run
+        name = os.path.normpath(own_launcher.given_to_shell(run) or run[0])
+        if not self._scan or name not in self._files or name.endswith(".py"):
+            return None
+        path = Path(self._scan.sync.source, name)
+        return path if path.is_file() else None
 
     def _missing_script(self, agent: Agent, facts: Facts, prepared: bool) -> Problem | None:
         node, words, workdir = agent.node, entry(self._spec.run), facts["workdir"]

@@ -1,6 +1,7 @@
 """`up --replace` stops a run only for a successor that can start."""
 
 import re
+import shlex
 
 from tests.run.test_detached import NVIDIA_SMI
 from tests.support.stage import PUPPET, Stage, pids
@@ -30,6 +31,8 @@ def test_what_a_sync_would_lack_or_harm_is_refused_first(cluster):
     assert "`pupet.py` is not" in refused(stage, "--set", "run=pupet.py", "--set", "setup=date")
     assert "`-m pupet` is not found" in refused(stage, "--set", "run=-m pupet")
     assert "`activate` failed" in refused(stage, "--set", "activate=source typo")
+    (cluster.project / "go.sh").write_text("torchrun --standalone puppet.py\n")
+    assert "own-launcher" in refused(stage, "--set", "run=bash go.sh", "--set", "procs=2")
     (cluster.project / "src").mkdir()
     (cluster.project / "puppet.py").rename(cluster.project / "src/moved.py")
     assert "`sync` would remove it" in refused(stage)
@@ -37,7 +40,11 @@ def test_what_a_sync_would_lack_or_harm_is_refused_first(cluster):
     (cluster.project / "env.sh").write_text("export PYTHONPATH=src\n")
     new = ("--set", "run=-m moved", "--set", "activate=source env.sh")
     stage.hosts[0].write("work/rate", "2")
-    assert "Edited on the node" in refused(stage, *new)
+    refusal = refused(stage, *new)
+    assert "Edited on the node" in refusal
+    pull = shlex.split(re.search(r"`ddplaunch (pull[^`]*)`", refusal)[1])
+    assert cluster.ddplaunch(*pull).returncode == 0
+    assert (cluster.project / "pulled/gpu1/rate").read_text() == "2"
     stage.detach("--replace", "--overwrite", *new)
     assert [run["state"] for run in stage.json("runs")] == ["stopped", "unknown"]
     assert cluster.ddplaunch("down").returncode == 0

@@ -78,6 +78,21 @@ def test_two_users_of_one_machine_run_the_same_spec_side_by_side(cluster):
     assert stage.json("down", *hers)["id"] == theirs
 
 
+def test_a_sync_leaves_the_workdir_of_another_users_run_alone(cluster):
+    stage = Stage(cluster, 1)
+    (host,) = stage.hosts
+    add_user(host, "ada")
+    host.run("mkdir -m 777 /var/tmp/ours && cp puppet.py /var/tmp/ours")
+    shared = ("--set", "workdir=/var/tmp/ours")
+    hers = (*shared, "--set", "nodes=[ada@gpu1]")
+    run = stage.detach(*hers)
+    refused = cluster.ddplaunch("sync", *shared, "--set", "sync=.")
+    assert (refused.returncode, f"Run {run} of user ada" in refused.stderr) == (3, True)
+    assert stage.json("down", *hers)["id"] == run
+    assert cluster.ddplaunch("sync", *shared, "--set", "sync=.").returncode == 0
+    host.run("rm -r /var/tmp/ours")
+
+
 def test_two_live_runs_are_both_listed_even_if_one_node_is_slow_or_dead(cluster):
     stage = Stage(cluster, 3)
     first, second = stage.detach("--nodes", "gpu1"), stage.detach("--nodes", "gpu2")

@@ -21,6 +21,7 @@ from .listeners import listener
 if TYPE_CHECKING:
     from .main import Role
 
+LOCK = "relay"
 SPARE_FILES = 2000  # For connections, besides the ports.
 TIMEOUT = 120.0
 
@@ -48,11 +49,8 @@ def inspect(session: Session) -> None:
 
 
 def start(session: Session, key: str, run: str, role: Role) -> ports.Holding:
-    for conflict in locks.claim(session, run, ["relay"]):
-        raise Refusal(
-            f"Run {conflict['run']} uses `network: ssh` here, which only one run can at a time.",
-            "Wait for it to end, or stop it with `ddplaunch down`.",
-        )
+    for conflict in locks.claim(session, run, [LOCK]):
+        raise in_use(conflict)
     session.sockets[supervisor_channel.NAME], theirs = socket.socketpair()
     with theirs:
         # A launcher that leaves now must find the clean-up in place, and the child must not run it.
@@ -63,6 +61,11 @@ def start(session: Session, key: str, run: str, role: Role) -> ports.Holding:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     holding: ports.Holding = ask(session, "hold")
     return holding
+
+
+def in_use(holder: locks.Conflict) -> Refusal:
+    what = f"{locks.who(holder)} uses `network: ssh` here, which only one run can at a time."
+    return Refusal(what, f"{locks.how_to_free(holder)}.")
 
 
 def ask(session: Session, request: str, *args: object) -> Any:

@@ -23,6 +23,7 @@ from ..rpc.session import Refusal, Session
 from . import sockets
 
 _PREFIX = "ddplaunch/"
+_SUPERVISOR = b"ddplaunch-super"  # Its name in `ps`.
 
 
 class Conflict(TypedDict):
@@ -72,6 +73,29 @@ def holders(lock: str) -> list[str]:
     return sorted({run for run, _ in _marks(lock, sockets.owners(_PREFIX), os.getuid())})
 
 
+def everyones_runs(lock: str) -> list[Conflict]:
+    """The runs that have marked `lock`. Another user's count only while they have a supervisor."""
+    bound = sockets.owners(_PREFIX)
+    return [
+        {"lock": lock, "run": run, "user": _name(user)}
+        for user in sorted(set(bound.values()))
+        for run in sorted({run for run, _ in _marks(lock, bound, user)})
+        if user == os.getuid() or _has_supervisor(user)
+    ]
+
+
+def who(holder: Conflict) -> str:
+    """The beginning of a sentence."""
+    run = f"Run {holder['run']}" if holder["run"] else "Another run"
+    return f"{run} of {holder['user']}" if holder["user"] else run
+
+
+def how_to_free(holder: Conflict) -> str:
+    if holder["run"] and not holder["user"]:
+        return f"Stop it with `ddplaunch down --run {holder['run']}`"
+    return "Ask them to stop it" if holder["user"] else "Wait for it to end"
+
+
 def evict(session: Session, lock: str, run: str) -> None:
     """End the agent that is preparing `run`, as if its launcher had hung up."""
     for holder, pid in _marks(lock, sockets.owners(_PREFIX), os.getuid()):
@@ -107,6 +131,16 @@ def _marks(lock: str, bound: dict[str, int], user: int) -> list[tuple[str, str]]
     pattern = re.compile(rf"{_address(lock)}/([\w-]+)/(\d+)", re.ASCII)
     matches = (pattern.fullmatch(name) for name, owner in bound.items() if owner == user)
     return [(match[1], match[2]) for match in matches if match]
+
+
+def _has_supervisor(user: int) -> bool:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+            if name.read().strip() == _SUPERVISOR:
+                owner = os.stat(f"/proc/{pid}").st_uid
+                if owner == user or (user == sockets.UNKNOWN_USER and owner != os.getuid()):
+                    return True
+    return False
 
 
 def _address(lock: str) -> str:

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import PurePosixPath
 
+from ddplaunch.errors import Problem
 from ddplaunch.init import options, shell
 from ddplaunch.node.facts.gather import Facts
 from ddplaunch.preflight.checks.evidence import Evidence, Findings
 from ddplaunch.spec import words
 from ddplaunch.spec.command import ASSIGNMENT, PYTHON, TORCH_LAUNCHERS
 from ddplaunch.spec.invalid import Invalid
+from ddplaunch.spec.resolved import Node, Spec
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _PREFIXES = {"exec", "env", "time", "nohup"}
@@ -31,24 +33,34 @@ def script_path(run: Sequence[str], facts: Facts) -> str | None:
     """The file that `run` names, if it may be a shell script."""
     if facts["entry"]["kind"] != "executable":
         return None
-    if PurePosixPath(run[0]).name in _SHELLS:
-        return next((word for word in run[1:] if not word.startswith("-")), None)
-    return facts["entry"]["path"]
+    return given_to_shell(run) or facts["entry"]["path"]
+
+
+def given_to_shell(run: Sequence[str]) -> str | None:
+    """The script in `bash -e train.sh`."""
+    arguments = run[1:] if PurePosixPath(run[0]).name in _SHELLS else ()
+    return next((word for word in arguments if not word.startswith("-")), None)
 
 
 def check(evidence: Evidence) -> Findings:
     spec = evidence.spec
     ranks = sum(one.share.procs for one in evidence.nodes[: len(spec.nodes)])
-    for one in evidence.nodes if ranks > 1 else ():
-        has_options = any(name.startswith("PET_") for name in (*one.node.env, *spec.pass_env))
-        if not has_options and only_starts_torchrun(one.script):
+    for one in evidence.nodes:
+        if one.script:
             name = PurePosixPath(script_path(spec.run, one.facts) or "").name
-            yield one.problem(
-                f"{name} starts a single-node torchrun itself, so each of the {ranks} ranks "
-                "would train alone.",
-                "Put the script that torchrun starts in `run`; "
-                f"`ddplaunch init --from {words.join([name])}` converts it.",
-            )
+            yield from judge(spec, one.node, ranks, name, one.script)
+
+
+def judge(spec: Spec, node: Node, ranks: int, name: str, script: str) -> Findings:
+    has_options = any(variable.startswith("PET_") for variable in (*node.env, *spec.pass_env))
+    if ranks > 1 and not has_options and only_starts_torchrun(script):
+        yield Problem(
+            node.name,
+            f"{name} starts a single-node torchrun itself, so each of the {ranks} ranks "
+            "would train alone.",
+            "Put the script that torchrun starts in `run`; "
+            f"`ddplaunch init --from {words.join([name])}` converts it.",
+        )
 
 
 def only_starts_torchrun(script: str) -> bool:

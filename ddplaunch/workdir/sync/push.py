@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import time
 import zlib
 from collections import defaultdict
@@ -19,6 +20,7 @@ from ddplaunch.node.files.sync import survey
 from ddplaunch.node.files.sync.install import DAYS_KEPT, Receipt
 from ddplaunch.node.files.sync.protection import LARGE, Reason
 from ddplaunch.node.files.sync.workdir import STATE
+from ddplaunch.node.state import locks
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import each
 from ddplaunch.spec.names import fold
@@ -176,18 +178,28 @@ def _check(agent: Agent, changes: Changes, scan: Scan, tree: Tree, overwrite: bo
         "Large or ignored by git, and yours is not just a newer version": forecast["protected"],
         "In a folder on the node where you have a file or a link": forecast["in_the_way"],
     }
-    fix = "Fetch the node's with `ddplaunch pull`, or replace it with `--overwrite`."
-    found = [f"{what}: {some(paths)}." for what, paths in conflicts.items() if paths]
+    found = [_conflict(agent.node.name, what, paths) for what, paths in conflicts.items() if paths]
     if found and not overwrite:
-        raise ClusterError(*(Problem(agent.node.name, what, fix) for what in found))
+        raise ClusterError(*found)
     return changes.writes or forecast["removes"]
 
 
+def _conflict(node: str, what: str, paths: Collection[str]) -> Problem:
+    first = min(paths)
+    pull = shlex.join(["ddplaunch", "pull", f"./{first}" if first[0] in "-~" else first])
+    fix = f"Fetch the node's, as with `{pull}`, or replace it with `--overwrite`."
+    return Problem(node, f"{what}: {some(paths)}.", fix)
+
+
 def _refuse_if_in_use(agent: Agent, replaced: Collection[str]) -> None:
-    if runs := [run for run in agent.call(survey.runs) if run not in replaced]:
-        what = f"Run {runs[0]} is using this workdir, and the sync would change its code."
-        fix = f"Stop it with `ddplaunch down --run {runs[0]}`, or use another `workdir`."
-        raise ClusterError(Problem(agent.node.name, what, fix))
+    for holder in agent.call(survey.runs):
+        if holder["user"] or holder["run"] not in replaced:
+            what = f"{locks.who(holder)} is using this workdir, and the sync would change its code."
+            raise ClusterError(
+                Problem(
+                    agent.node.name, what, f"{locks.how_to_free(holder)}, or use another `workdir`."
+                )
+            )
 
 
 def _refuse_if_full(agent: Agent, tree: Tree, changes: Changes) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from ...rpc.session import Session
 from .. import sharing
 from ..signatures import is_folder
 from .protection import Protection
 from .workdir import Workdir
+
+if TYPE_CHECKING:
+    from ...state.locks import Conflict
 
 workdirs: dict[Session, Workdir] = {}  # Locked, from `begin` until `end`.
 
@@ -87,11 +90,11 @@ def free_space(session: Session) -> int | None:
     return disk.f_bfree * disk.f_frsize if disk.f_blocks else None
 
 
-def runs(session: Session) -> list[str]:
+def runs(session: Session) -> list[Conflict]:
     """Those that are using the workdir from this node."""
     from ...state import locks  # Slow to import, and a sync with no change can do without.
 
-    return locks.holders(locks.workdir_lock(session))
+    return locks.everyones_runs(locks.workdir_lock(session))
 
 
 def end(session: Session, token: str) -> None:
