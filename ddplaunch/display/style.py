@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from itertools import groupby
 from typing import TextIO
+
+from ClusterShell.RangeSet import RangeSet
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 STATE_COLOURS = {
@@ -54,6 +55,4 @@ def duration(seconds: float) -> str:
 
 
 def spans(numbers: Iterable[int]) -> str:
-    runs = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
-    parts = ([number for _, number in run] for _, run in runs)
-    return ",".join(f"{p[0]}-{p[-1]}" if len(p) > 1 else str(p[0]) for p in parts)
+    return str(RangeSet.fromlist(map(str, numbers)))

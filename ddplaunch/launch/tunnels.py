@@ -22,7 +22,7 @@ BEYOND_NODE_TIMEOUT = 5.0
 
 def needed(spec: Spec, found: Survey) -> bool:
     pairs = permutations(spec.machines, 2)
-    return spec.network == "ssh" and not all(_together(found, *pair) for pair in pairs)
+    return spec.network == "ssh" and not all(_same_machine(found, *pair) for pair in pairs)
 
 
 def obstacles(spec: Spec, found: Survey) -> Iterator[Problem]:
@@ -39,13 +39,13 @@ def obstacles(spec: Spec, found: Survey) -> Iterator[Problem]:
         elif node.enter:
             what = "`network: ssh` cannot reach into the container that `enter` leads to."
             yield Problem(node.name, what, "Run an sshd in the container, and list that instead.")
-        elif twin := next((m for m in machines[:index] if _together(found, node, m)), None):
+        elif twin := next((m for m in machines[:index] if _same_machine(found, node, m)), None):
             what = f"It is the same machine as {twin.name}, and `network: ssh` takes each once."
             yield Problem(node.name, what, "Merge the two entries.")
 
 
 def inspect(spec: Spec, agents: Sequence[Agent], found: Survey, prepared: bool) -> list[Problem]:
-    """Changes nothing. Before `setup` has run, what it could still mend is only a warning."""
+    """Changes nothing. Before `setup` has run, what it could still fix is only a warning."""
     if not needed(spec, found):
         return []
     if problems := list(obstacles(spec, found)):
@@ -103,7 +103,7 @@ def open_all(
     listener(Notice(f"The nodes talk through SSH. The slowest tunnel measured is {rate}, {path}."))
 
 
-def _together(found: Survey, one: Node, other: Node) -> bool:
+def _same_machine(found: Survey, one: Node, other: Node) -> bool:
     host, _ = found.tunnels.get((one.name, other.name), ("", 0))
     return (one.local and other.local) or host == LOOPBACK
 

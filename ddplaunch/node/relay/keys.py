@@ -1,7 +1,7 @@
 """The run's line in ~/.ssh/authorized_keys: adding it, and leaving the file as it was.
 
-The line's comment says whose it is, and what had to be made for it. Lines that are in the file
-together all carry the first one's note, so whichever goes last can undo that.
+The line's comment names its run, and ends with a note of what had to be created for it: the file,
+~/.ssh, or a final newline. A later run's line copies that note, so the last line to go can undo it.
 """
 
 from __future__ import annotations
@@ -85,8 +85,8 @@ def revoke(key: str) -> None:
         return is_here and handoff_socket.relay_pid(where) in (None, os.getpid())
 
     with suppress(OSError, KeyError, Refusal):  # The key opens nothing now, and we try again later.
-        with open(_path(), "rb") as glance:
-            text = glance.read()
+        with open(_path(), "rb") as unlocked:
+            text = unlocked.read()
         if without(text, is_stale)[0] == text:
             return
         with _editing() as (file, _):

@@ -1,8 +1,8 @@
 """Sharing out the port numbers, so that a number alone tells on which node a rank listens.
 
-Asked for any free port, Linux tries every other port of its range first, and keeps the rest for
-outgoing connections. Each relay listens on all of the former but its own node's share. So the job
-can only get ports of that share, and the other nodes already listen on them.
+Asked for any free port, Linux tries every second port of its range first, and keeps the rest for
+outgoing connections. These first choices are shared out among the nodes, and each relay listens on
+all but its own share. So the job can only get ports on which the other nodes already listen.
 """
 
 from __future__ import annotations

@@ -59,9 +59,9 @@ class Client:
     """One ssh process. `socket` is its stdin and stdout."""
 
     def __init__(self, to: Destination, patience: float) -> None:
-        self._key = _nameless(to["private_key"])
-        self._known_hosts = _nameless(f"node {to['host_key']}\n")
-        self._stderr = _nameless("")
+        self._key = _unnamed_file(to["private_key"])
+        self._known_hosts = _unnamed_file(f"node {to['host_key']}\n")
+        self._stderr = _unnamed_file("")
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
         for end in (self.socket, theirs):
@@ -79,16 +79,16 @@ class Client:
     async def greeted(self) -> bool:
         loop = asyncio.get_running_loop()
 
-        async def hear() -> bool:
-            heard = b""
+        async def read_greeting() -> bool:
+            received = b""
             while data := await loop.sock_recv(self.socket, 4096):
-                heard = heard[-len(GREETING) :] + data
-                if GREETING in heard:
+                received = received[-len(GREETING) :] + data
+                if GREETING in received:
                     return True
             return False
 
         with self._key, suppress(OSError, asyncio.TimeoutError):
-            return await asyncio.wait_for(hear(), LOGIN_TIMEOUT)
+            return await asyncio.wait_for(read_greeting(), LOGIN_TIMEOUT)
         return False
 
     def close(self) -> str:
@@ -108,7 +108,7 @@ class Client:
         return said[-1][-300:].rstrip(".") if said else "the other end closed it"
 
 
-def _nameless(text: str) -> IO[bytes]:
+def _unnamed_file(text: str) -> IO[bytes]:
     """A file in memory that no crash can leave behind."""
     file = tempfile.TemporaryFile(dir="/dev/shm", buffering=0)  # noqa: SIM115
     file.write(text.encode())

@@ -28,7 +28,7 @@ def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float],
         return
     loop, decoder = asyncio.get_running_loop(), Decoder()
 
-    def hear() -> None:
+    def read_faults() -> None:
         try:
             data = channel.recv(1 << 16)
         except ConnectionError:
@@ -40,11 +40,11 @@ def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float],
             if "fault" in message:
                 fail(message["fault"], message["since"])
 
-    loop.add_reader(channel, hear)
+    loop.add_reader(channel, read_faults)
     try:
         channel.sendall(encode({"do": "serve", "with": [os.getppid(), ports]}))
     except ConnectionError:
-        hear()
+        read_faults()
 
 
 def await_relay_exit(where: Layout) -> None:

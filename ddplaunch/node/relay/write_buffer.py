@@ -10,7 +10,7 @@ from typing import Callable
 
 
 class WriteBuffer:
-    """`progress` hears of each batch of bytes that has left, or been dropped since nobody reads."""
+    """`progress` gets the size of each batch that leaves the backlog, written or dropped."""
 
     def __init__(self, progress: Callable[[int], None]) -> None:
         self.backlog: deque[bytes] = deque()
@@ -20,7 +20,7 @@ class WriteBuffer:
         self._loop = asyncio.get_running_loop()
 
     def attach(self, descriptor: int) -> None:
-        """Until now, everything has been kept."""
+        """Start writing, beginning with what `write` has buffered so far."""
         self._descriptor = descriptor
         os.set_blocking(descriptor, False)
         if self.backlog:
@@ -32,7 +32,7 @@ class WriteBuffer:
         self._descriptor = None
 
     def write(self, data: bytes | memoryview) -> int:
-        """Returns how much has left at once. `progress` does not hear of that."""
+        """Returns how much was written at once, which is not reported to `progress`."""
         sent = 0
         if self._descriptor is not None and not self.backlog:
             sent = self._send([data])

@@ -35,7 +35,7 @@ def find(session: Session, key: str, origin: str, run: str | None) -> Findings:
         Layout(key, id) for id in sorted(ids) if id.startswith(run or "") or id.endswith(run or "")
     ]
     live = [where for where in places if where.run in locked or control.is_running(where)]
-    if run and not places:  # Another spec's, which a refusal has named.
+    if run and not places:  # It may be another spec's run, whose id an error showed.
         every_key = layout.keys()
         live = list(filter(control.is_running, (Layout(other, run) for other in every_key)))
     found = [_describe(session, where, is_live=True) for where in live]

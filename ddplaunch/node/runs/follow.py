@@ -13,7 +13,7 @@ from .status import Status, status
 from .stop import clean_up
 
 POLL = 0.03
-IDLE_POLL = 0.1  # Of a spool that has not just grown.
+IDLE_POLL = 0.1  # Seconds between looks at a spool that is not growing.
 
 
 def follow(session: Session, key: str, run: str, offset: int, wait: bool) -> Status:

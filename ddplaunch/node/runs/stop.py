@@ -48,7 +48,7 @@ def clean_dead_runs(session: Session, key: str) -> None:
     """Clear up after this spec's runs whose supervisor and guard were both killed."""
     for where in layout.runs(key):
         state = read_state(where.journal)
-        ended_in_order = "dropped" in state  # A supervisor's last word.
+        ended_in_order = "dropped" in state  # A supervisor writes that key last.
         if _guard(state) and not ended_in_order and not control.is_running(where):
             clean_up(where)
 

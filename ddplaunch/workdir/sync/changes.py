@@ -18,7 +18,7 @@ class Changes:
     remove: frozenset[str] = frozenset()  # Recorded, and deleted locally.
     forget: frozenset[str] = frozenset()  # Now ignored. It stays, as it may be the job's data.
     edited: frozenset[str] = frozenset()  # Those of `put` that would replace the node's own work.
-    doubtful: frozenset[str] = frozenset()  # Those of `put` that would not be a mere new version.
+    doubtful: frozenset[str] = frozenset()  # Those of `put` that may replace data.
 
 
 def compare(

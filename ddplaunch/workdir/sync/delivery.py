@@ -32,7 +32,7 @@ class Delivery:
     def run(self) -> None:
         remote = [agent for agent in self._changes if not agent.node.local]
         local = [partial(self._directly, agent) for agent in self._changes if agent.node.local]
-        _together(partial(self._spread, remote), *local)
+        _run_at_once(partial(self._spread, remote), *local)
 
     def _spread(self, agents: list[Agent], tries: int = 2) -> None:
         """The first node seeds those that reach it, while the rest look for another seed.
@@ -48,7 +48,7 @@ class Delivery:
         seed, *others = agents
         credentials = make_credentials()
         if not (offer := seed.call(seeding.listen, credentials)):
-            _together(partial(self._directly, seed), partial(self._spread, others, tries))
+            _run_at_once(partial(self._directly, seed), partial(self._spread, others, tries))
             return
         if seed.node.address != "auto":
             offer["addresses"].append(seed.node.address)
@@ -68,10 +68,10 @@ class Delivery:
                 self.receipts[agent] = receipt
 
         def through_the_seed() -> None:
-            _together(lead, *(partial(follow, agent) for agent in followers))
+            _run_at_once(lead, *(partial(follow, agent) for agent in followers))
             each(self._directly, [agent for agent in followers if agent not in self.receipts])
 
-        _together(through_the_seed, partial(self._spread, rest, tries - (not followers)))
+        _run_at_once(through_the_seed, partial(self._spread, rest, tries - (not followers)))
 
     def _worth_relaying(self, agents: list[Agent]) -> bool:
         return self._archive_for(agents).size * (len(agents) - 1) > WORTH_RELAYING
@@ -110,5 +110,5 @@ class Delivery:
         self.receipts[agent] = receipt
 
 
-def _together(*jobs: Callable[[], object]) -> None:
+def _run_at_once(*jobs: Callable[[], object]) -> None:
     each(lambda job: job(), jobs)

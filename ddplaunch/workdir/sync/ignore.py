@@ -53,7 +53,7 @@ class Rules:
 
 
 def ignored(rules: Sequence[Rules], path: str, is_folder: bool) -> bool:
-    """The first of `rules` to have an opinion decides."""
+    """The first of `rules` that has a matching pattern decides."""
     for each in rules:
         if (verdict := each.verdict(path, is_folder)) is not None:
             return verdict

@@ -1,4 +1,4 @@
-"""The local folder: what in it travels, and the signature of each."""
+"""The local folder: which of its files are sent, and the signature of each."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class Scan:
 
 
 class Folder:
-    """What travels of the `sync` folder. Paths are relative to it."""
+    """The part of the `sync` folder that is sent. Paths are relative to it."""
 
     def __init__(self, sync: Sync) -> None:
         self.statuses: dict[str, os.stat_result] = {}
@@ -173,10 +173,7 @@ def _inherited(source: Path) -> tuple[str, list[Rules]]:
     for name in source.relative_to(root).parts:
         rules = _rules(root / base / ".gitignore", base) + rules
         if ignored(rules, base + name, is_folder=True):
-            return (
-                "",
-                [],
-            )  # The spec names this folder, so rules that ignore all of it do not apply.
+            return "", []  # The spec names this folder, so rules that ignore all of it are void.
         base += f"{name}/"
     return base, rules
 

@@ -22,4 +22,4 @@ def test_code_is_packed_once_for_all_nodes():
         together.wait(30)
         return bundle.pack(modules)
 
-    assert len({id(parcel) for parcel in each(pack, range(32))}) == 1
+    assert len({id(packed) for packed in each(pack, range(32))}) == 1

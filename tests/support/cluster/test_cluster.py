@@ -123,7 +123,7 @@ def test_a_slow_link(cluster):
 
 def test_nothing_outlives_a_killed_owner(cluster):
     code = """if True:
-        from tests.cluster import Cluster
+        from tests.support.cluster import Cluster
         cluster = Cluster()
         host = cluster.host("a")
         program = cluster.launcher.start(["sleep", "99"])

@@ -25,9 +25,7 @@ class Workdir:
         self.held = ExitStack()  # Unwound when the sync ends.
         self.version = ""  # Of the launcher's tree, if the record matches one.
         self.source = ""  # The launcher's folder that was last synced here.
-        self.ignored: set[str] = (
-            set()
-        )  # Files and folders that were sent although git ignores them.
+        self.ignored: set[str] = set()  # Paths that were sent although git ignores them.
         self.signatures: dict[str, str] = {}
         self.stamps: dict[str, int] = {}
         self.found: set[str] = set()  # Were here before any sync, so none may remove them.

@@ -73,8 +73,8 @@ def test_the_ranks_die_with_their_supervisor(project):
     project.write("train.py", FAILS_ON_CUE)
     job = project.up("train.py")
     job.shows("ready")
-    (resident,) = processes(job, "ddplaunch-warm")
-    supervisor = Path(f"/proc/{resident}/stat").read_text().split()[3]
+    (fork_server,) = processes(job, "ddplaunch-warm")
+    supervisor = Path(f"/proc/{fork_server}/stat").read_text().split()[3]
     os.kill(int(supervisor), signal.SIGKILL)
     job.finish("lost")
     assert not processes(job)
