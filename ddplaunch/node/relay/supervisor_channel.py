@@ -18,9 +18,9 @@ FOR_GOOD = float("inf")
 
 
 def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float], None]) -> None:
-    """In the supervisor. `fail` gets each fault, and the start of the last thing that it harmed.
+    """For the supervisor. `fail` gets each fault, and when the newest broken connection began.
 
-    That is `FOR_GOOD` when the relay has ended, and so no report can reach the head.
+    That time is `FOR_GOOD` once the relay has ended, since no report can then reach the head.
     """
     import asyncio
 

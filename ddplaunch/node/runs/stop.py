@@ -31,7 +31,7 @@ def stop(
         if "waits_for" in answer:
             return status(session, key, run)
         if answer:
-            # One more "kill" would be meant for `on_exit`.
+            # A second "kill" would kill `on_exit`.
             word = word if word == "head-gone" else "stop"
             answered_at, ranks_signalled = time.monotonic(), True
         elif time.monotonic() - answered_at > control.PATIENCE + 1:
