@@ -127,7 +127,7 @@ class Run:
             # Each of these holds `on_exit` back for nodes that it cannot hear. One may run it now.
             for name in held:
                 runs_it = name == held[0] and not problems
-                answers |= self._tell_all("all-stopped" if runs_it else "kill", kill, only=name)
+                answers |= self._tell_all("all-stopped" if runs_it else "replace", kill, only=name)
         update_verdict(self.record, answers)
         for name in _waiting_for("disk", answers):
             what = "The job has ended, but its supervisor stays until the stalled disk answers."

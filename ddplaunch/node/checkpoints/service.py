@@ -73,6 +73,7 @@ class Service:
                 except OSError as error:
                     self._look = error
             if closing:
+                self._store.close()
                 return
             self._wake.wait(max(SCAN_PAUSE, (time.thread_time() - began) / SCAN_SHARE))
             self._wake.clear()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import fcntl
 import hashlib
-import itertools
 import json
 import os
 import shutil
@@ -22,12 +21,15 @@ UNANNOUNCED = 15.0  # How long a content is waited for that nobody has told us t
 class Store:
     def __init__(self, workdir: str, name: str) -> None:
         self.home = os.path.join(workdir, ".ddplaunch", "checkpoints")
-        self.folder = _claim(os.path.join(self.home, name))
+        self.folder, self._lock = _claim(os.path.join(self.home, name))
         self._changed = threading.Condition()
         self._expected: Collection[str] = ()
         self._arriving: dict[str, str] = {}  # Where each is growing.
         shutil.rmtree(f"{self.folder}/partial", ignore_errors=True)
         self.make_folders()
+
+    def close(self) -> None:
+        os.close(self._lock)
 
     def make_folders(self) -> None:
         for part in ("contents", "manifests", "partial"):
@@ -174,12 +176,12 @@ def lock(path: str, wait: bool) -> int:
     return descriptor
 
 
-def _claim(base: str) -> str:
-    """For as long as this process lives. Nodes that share a workdir each get a folder."""
-    for number in itertools.count():
+def _claim(base: str) -> tuple[str, int]:
+    """A folder, and its lock. Nodes that share a workdir each get one."""
+    number = 0
+    while True:
         folder = f"{base}.{number}"
         os.makedirs(folder, 0o700, exist_ok=True)
         with suppress(BlockingIOError):
-            lock(f"{folder}/lock", wait=False)
-            break
-    return folder
+            return folder, lock(f"{folder}/lock", wait=False)
+        number += 1

@@ -16,7 +16,7 @@ from .entries import notice, warning
 from .events import Action, Ending, Event, Log, Send
 from .follower import Follower
 from .head import Head
-from .messages import Message, Ping, Report, no_progress
+from .messages import Message, Ping, Progress, Report, no_progress
 from .order import Order, allows_elections, first_order, lineup_id, version
 from .outcome import End, Request, Verdict, seconds_text
 from .plan import Job
@@ -35,6 +35,7 @@ class Memory(TypedDict):
     leads: bool
     promised: int
     lineup: list[int]
+    began_at: float
     finished: int
     leaving: bool
 
@@ -70,12 +71,14 @@ class Machine:
         self._follower.recover(memory["order"], memory["promised"], memory["finished"])
         self._reset(memory["lineup"], takes_part=False)
         self._progress["finished"] = memory["finished"] == memory["lineup"][0] >= 0
-        self._leaving, self.head = memory["leaving"], None
+        self._leaving, self._began_at, self.head = memory["leaving"], memory["began_at"], None
         who = f"the head, {self._name}," if memory["leads"] else self._name
         # The guard took a moment to clear up, in which other nodes' ranks may have failed.
         at, message = self._clock.now - 1, f"the supervisor on {who} {how}"
         if memory["leads"]:
-            self._lead().take_over(outcome.fault("lost", self._name, at, message), {})
+            self._lead().take_over(
+                outcome.fault("lost", self._name, at, message), self._began_at, {}
+            )
         elif not self._progress["finished"]:
             self._faults.append(outcome.fault("node", self._name, at, message))
 
@@ -104,6 +107,7 @@ class Machine:
             "leads": self.head is not None,
             "promised": self._follower.promised,
             "lineup": self._lineup,
+            "began_at": self._began_at,
             "finished": self._follower.finished,
             "leaving": self._leaving,
         }
@@ -138,8 +142,8 @@ class Machine:
         return self._timing.tick / 3 if hurries else self._timing.tick
 
     def _reset(self, lineup: list[int], takes_part: bool, failover: bool = False) -> None:
-        self._lineup = lineup
-        self._progress = no_progress(lineup[0], busy=takes_part)
+        self._lineup, self._began_at = lineup, self._clock.now
+        self._progress: Progress = no_progress(lineup[0], busy=takes_part)
         self._failover = failover
         self._ports: list[int] = []
         self._faults: list[End] = []
@@ -187,7 +191,7 @@ class Machine:
 
     def _take_request(self, request: Request) -> None:
         self._request = outcome.stronger(self._request, request)
-        if self._clock.awake < self._concluded_at + SAME_REQUEST:
+        if request == "kill" and self._clock.awake < self._concluded_at + SAME_REQUEST:
             return
         if self.stage == "on_exit" and request == "kill":
             self._actions.append(events.KillOnExit())
@@ -241,7 +245,8 @@ class Machine:
         if not follower.has_left and not self._verdict:
             self._watch_head()
         if not self._leaving and not self._request and (elected := follower.stand_for_election()):
-            self._lead().take_over(*elected)
+            why, ranks_gone_at = elected
+            self._lead().take_over(why, self._began_at, ranks_gone_at)
             return
         self._obey()
         due = self._clock.awake - self._pinged_at >= timing.beat - timing.tick / 2
@@ -391,7 +396,9 @@ class Machine:
 
     def _hold(self, verdict: Verdict) -> None:
         left = self._on_exit_at - self._clock.now
-        unconfirmed = self.head.unconfirmed if self.head else {self._follower.head_name: left}
+        unconfirmed = (
+            self.head.attempt.unconfirmed if self.head else {self._follower.head_name: left}
+        )
         if not self._job["on_exit"]:
             self._exit()
         elif left <= 0 or not unconfirmed:

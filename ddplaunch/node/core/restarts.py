@@ -75,6 +75,19 @@ def next_lineup(job: Job, order: Order, ready: Collection[int], benched: Collect
     }
 
 
+def describe_changes(job: Job, last: Lineup, lineup: Lineup, at_fault: int | None) -> list[str]:
+    before = dict(zip(last["places"], last["members"]))
+    lines = []
+    for place, node in zip(lineup["places"], lineup["members"]):
+        name, other = job["peers"][node]["name"], before.get(place)
+        if other is None:
+            lines.append(f"{name} joins, so the job grows again.")
+        elif other != node:
+            why = ", which is at fault" * (other == at_fault)
+            lines.append(f"{name} takes the place of {job['peers'][other]['name']}{why}.")
+    return lines
+
+
 def _is_early(order: Order, failure: Failure) -> bool:
     saved = bool(order["snapshots"]) and order["snapshots"][0]["id"] != order["resumed_from"]
     return failure["seconds"] < EARLY and not saved

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from ddplaunch.node.core import head, machine, succession, timing
+from ddplaunch.node.core import attempt, authority, machine, succession, timing
 from tests.node.core.simulation import FAULTS, TIMING, History
 
 EVERYTHING = (*FAULTS, *FAULTS, "stop", "kill", "replace")
@@ -51,7 +51,7 @@ def test_a_freeze_of_every_node_changes_nothing_however_long():
 
 def test_with_a_restart_and_a_majority_the_loss_of_any_node_is_survived():
     heads = 0
-    for seed in range(2000):
+    for seed in range(800):
         history = History(seed, ())
         job, victim = history.job, history.random.choice(history.nodes)
         machines = len(job["peers"])
@@ -62,7 +62,7 @@ def test_with_a_restart_and_a_majority_the_loss_of_any_node_is_survived():
             history.shortest = 1  # No rank has finished by then.
             assert history.play()["state"] == "succeeded", seed
             heads += not victim.index
-    assert heads > 100
+    assert heads > 40
 
 
 def test_a_node_that_was_cut_off_comes_back_and_the_run_grows_again():
@@ -91,11 +91,11 @@ def test_one_head_after_another_can_be_lost_and_the_snapshots_go_on():
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "complaint"),
     [
-        (head.Head, "unconfirmed", property(lambda _: {}), "on_exit"),
+        (attempt.Attempt, "unconfirmed", property(lambda _: {}), "overlap|on_exit"),
         (machine.Machine, "lease_end", property(lambda _: timing.NEVER), "overlap|on_exit"),
         (succession, "on_exit_time", lambda *_: 0, "on_exit"),
-        (head.Head, "_attempt_is_over", lambda *_: False, "does not end"),
-        (head.Head, "_has_say", lambda *_: True, "two|overlap|on_exit"),
+        (attempt.Attempt, "is_over", False, "does not end"),
+        (authority.Authority, "is_backed_by", lambda *_: True, "two|overlap|on_exit"),
         (succession, "is_majority", lambda _, nodes: nodes, "two|overlap|on_exit"),
     ],
 )

@@ -1,0 +1,106 @@
+"""One node's files: logs, links, damaged copies, and what survives a loss of power."""
+
+import os
+import sys
+
+import pytest
+
+from ddplaunch.node.checkpoints import scan
+from ddplaunch.node.checkpoints.folder import Folder
+from ddplaunch.node.checkpoints.store import Store
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes are Linux")
+SNAPSHOTS = [{"id": "a", "sequence": 1}]
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "out").mkdir()
+    store = Store(str(tmp_path), "job")
+    yield store
+    store.close()
+
+
+def running(tmp_path, store, *patterns):
+    folder = Folder(str(tmp_path), list(patterns or ["out"]), store)
+    folder.ranks_starting()
+    return folder
+
+
+def captured(folder):
+    return folder.capture(None, jobs=True, users=True)[0]["written"]
+
+
+def restore(folder, files):
+    return folder.restore(files, SNAPSHOTS, 0, "attempt", check=lambda: None)
+
+
+def test_logs_hold_no_snapshot_up_and_are_left_alone(tmp_path, store):
+    folder = running(tmp_path, store)
+    names = ("events.out.tfevents.1", "metrics.csv", "held.txt")
+    with (tmp_path / "out/held.txt").open("w") as held:
+        for step in range(3):
+            print(step, file=held, flush=True)
+            for name in names[:2]:
+                with (tmp_path / "out" / name).open("a") as log:
+                    print(step, file=log)
+            folder.compare()
+        (tmp_path / "out/latest.txt").write_text("20\n")
+        files = captured(folder)
+    assert sorted(files) == ["out", "out/latest.txt"]
+    assert restore(folder, files) == ""
+    assert [(tmp_path / "out" / name).read_text() for name in names] == ["0\n1\n2\n"] * 3
+
+
+def test_a_checkpoint_that_is_open_holds_it_up_however_long(tmp_path, store, monkeypatch):
+    monkeypatch.setattr(scan, "OPEN_TEXT_IS_LOG", -1)
+    (tmp_path / "out/state.json").write_text("{}\n")
+    folder = running(tmp_path, store)
+    restore(folder, captured(folder))
+    folder.ranks_starting()
+    with (tmp_path / "out/state.json").open("w") as file:
+        print("{", file=file, flush=True)
+        assert folder.look(folder.compare())["still_for"] == 0
+        assert folder.capture(None, jobs=True, users=True) is None
+
+
+def test_globs_links_modes_and_odd_names_come_back(tmp_path, store):
+    odd = os.fsdecode(b"step-1/it's \xff*")
+    (tmp_path / "step-1").mkdir()
+    (tmp_path / odd).write_text("weights")
+    (tmp_path / odd).chmod(0o640)
+    (tmp_path / "step-last").symlink_to("step-1")
+    (tmp_path / "train.py").touch()
+    folder = running(tmp_path, store, "step-*")
+    files, modified = captured(folder), (tmp_path / odd).stat().st_mtime_ns
+    assert sorted(files) == ["step-1", odd, "step-last"]
+    (tmp_path / "step-1").rename(tmp_path / "step-2")
+    (tmp_path / "step-last").unlink()
+    aside = restore(folder, files)
+    status = (tmp_path / odd).stat()
+    assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o640, modified)
+    assert os.readlink(tmp_path / "step-last") == "step-1"
+    assert (tmp_path / aside / odd.replace("-1", "-2")).read_text() == "weights"
+    assert not (tmp_path / "step-2").exists()
+
+
+def test_a_damaged_copy_is_never_put_in_place(tmp_path, store):
+    (tmp_path / "out/model").write_text("weights")
+    folder = running(tmp_path, store)
+    files = captured(folder)
+    (tmp_path / "out/model").unlink()
+    with open(f"{store.folder}/contents/{files['out/model']['content']}", "w") as copy:
+        copy.write("\0" * 7)
+    with pytest.raises(OSError, match="damaged"):
+        restore(folder, files)
+    assert (os.listdir(tmp_path / "out"), store.held()) == ([], set())
+
+
+def test_after_a_loss_of_power_nothing_that_the_job_wrote_last_is_trusted(tmp_path, store):
+    folder = running(tmp_path, store)
+    folder.save()
+    (tmp_path / "out/model").write_text("perhaps torn")
+    rebooted = Folder(str(tmp_path), ["out"], store)
+    look = rebooted.look(rebooted.compare())
+    assert (look["written"], look["whole"], look["orderly"]) == (1, False, False)
+    assert rebooted.capture(None, jobs=False, users=True) == ({"written": {}, "deleted": []}, False)
