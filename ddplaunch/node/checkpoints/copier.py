@@ -21,6 +21,7 @@ POLL = 0.15
 PARTIAL_SAVE = 3.0  # In place of `MOMENT`, for a save with fewer files than the one before.
 NEVER_STILL = 60.0
 RETRY = 5.0
+WORTH_ANNOUNCING = 500e6
 
 
 class Copier:
@@ -86,7 +87,12 @@ class Copier:
             if manifest := self._find_manifest(snapshots[0]["id"]):
                 try:
                     spread.for_members(
-                        peers, self._reachable, snapshots[0]["id"], manifest, self._places
+                        peers,
+                        self._reachable,
+                        snapshots[0]["id"],
+                        manifest,
+                        self._places,
+                        self._announce,
                     )
                     break
                 except spread.Incomplete as incomplete:
@@ -214,6 +220,10 @@ class Copier:
         self._tell(Saved(self.lineup["attempt"], snapshot))
         return True
 
+    def _announce(self, size: int) -> None:
+        if size > WORTH_ANNOUNCING:
+            self._say(f"Copying {size / 1e9:.1f} GB of checkpoints to the nodes that lack them.")
+
     def _say(self, text: str) -> None:
         self._tell(Log(notice(text)))
 
@@ -233,9 +243,8 @@ def _next_sequence(snapshots: list[Snapshot]) -> int:
 def _is_still(last: Manifest, snapshot: Snapshot, looks: Collection[Look], waited: float) -> bool:
     """Whether no save seems to be under way."""
     changed = [look for look in looks if look["changes"]]
-    needed = (
-        PARTIAL_SAVE if sum(look["written"] for look in changed) < last["saved_files"] else MOMENT
-    )
+    is_partial = sum(look["written"] for look in changed) < last["saved_files"]
+    needed = PARTIAL_SAVE if is_partial and waited < PARTIAL_SAVE else MOMENT
     if _is_one_file(changed) and (
         snapshot["files"] == 1 or (not snapshot["files"] and waited > PARTIAL_SAVE)
     ):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import hashlib
 import os
 import shutil
 import stat
@@ -16,7 +14,7 @@ from ..core.order import Snapshot
 from ..files.signatures import stamp
 from .manifest import FOLDER, LINK, Changes, Version, is_file
 from .scan import Logs, walk
-from .store import Store, blocks_of, lock
+from .store import Store, blocks_of, digest_of, lock
 
 MOMENT = 0.4  # Without a change, after which a save counts as over.
 
@@ -78,6 +76,7 @@ class Folder:
         self._clock_file = f"{store.folder}/clock"
         self._captured: dict[str, Known] = {}  # For a snapshot that does not count yet.
         self._deleted: list[str] = []  # Likewise, since the last snapshot.
+        self.offered = ""  # That snapshot's id, once it is known.
         self._open_at = -float("inf")
         self._scanned_at, self._scan_interval = time.monotonic(), 0.0
         new: State = {
@@ -170,12 +169,11 @@ class Folder:
             if p in statuses and k.stamp == stamp(statuses[p])
         }
         needed = sum(s.st_size for path, s in statuses.items() if path not in self._captured)
-        if needed > self.room(sum(status.st_size for status in statuses.values()), needed):
-            raise OSError(errno.ENOSPC, "There is too little room for a copy")
+        has_room = needed <= self.make_room(needed, next_save=needed)
         changes: Changes = {"written": {}, "deleted": [p for p in paths if p not in statuses]}
         for path, status in statuses.items():
             if path not in self._captured:
-                if not (content := self._copy_in(path, status)):
+                if not (content := self._take_in(path, status, has_room)):
                     return None
                 self._captured[path] = Known(stamp(status), content, False)
             content, before = self._captured[path].content, self.state["files"].get(path)
@@ -189,15 +187,28 @@ class Folder:
         self._deleted = changes["deleted"]
         return changes, not by_user.isdisjoint([*changes["written"], *changes["deleted"]])
 
-    def room(self, next_save: int, needed: int) -> int:
-        """If it is short of `needed`, the snapshot to fall back on makes way."""
-        if self._store.room(next_save) < needed:
+    def make_room(self, needed: int, next_save: int) -> int:
+        """Returns the room. Copies of the job's present files make way, and then the fallback."""
+        store = self._store
+        if store.room(next_save) < needed:
+            self.name_stand_ins()
+            store.discard(store.stand_ins)
+        if store.room(next_save) < needed and self.state["snapshots"][1:]:
             self.prune(self.state["snapshots"][:1])
-        return self._store.room(next_save)
+        return store.room(next_save)
 
-    def prune(self, snapshots: list[Snapshot], pending: tuple[str, ...] = ()) -> None:
+    def name_stand_ins(self) -> None:
+        stand_ins = {}
+        for path, known in (*self.state["files"].items(), *self._captured.items()):
+            with suppress(OSError):
+                status = os.lstat(f"{self._workdir}/{path}")
+                if stat.S_ISREG(status.st_mode) and stamp(status) == known.stamp:
+                    stand_ins[known.content] = f"{self._workdir}/{path}"
+        self._store.stand_ins = stand_ins
+
+    def prune(self, snapshots: list[Snapshot]) -> None:
         captured = [known.content for known in self._captured.values()]
-        self._store.prune([*pending, *(snapshot["id"] for snapshot in snapshots)], captured)
+        self._store.prune([self.offered, *(snapshot["id"] for snapshot in snapshots)], captured)
 
     def adopt(self, snapshots: list[Snapshot], includes_capture: bool) -> None:
         if includes_capture:
@@ -231,6 +242,7 @@ class Folder:
                     self._keep_or_remove(path, statuses[path], wanted.get(path), aside)
             for path in files.keys() - statuses.keys():
                 del files[path]
+            self.name_stand_ins()
             for path, version in sorted(wanted.items()):
                 check()
                 if path not in files and path not in self._logs.known:
@@ -264,10 +276,14 @@ class Folder:
             else:
                 os.rmdir(full)
         elif known and known.restored:
+            if stat.S_ISREG(status.st_mode):
+                self._store.keep(known.content, full)
             os.unlink(full)
         else:
             os.makedirs(os.path.dirname(f"{aside}/{path}"), exist_ok=True)
             shutil.move(full, f"{aside}/{path}")
+            if content and stat.S_ISREG(status.st_mode):
+                self._store.keep(content, f"{aside}/{path}")
 
     def _put(self, path: str, version: Version) -> None:
         full, content = f"{self._workdir}/{path}", version["content"]
@@ -277,25 +293,27 @@ class Folder:
         elif content != FOLDER:
             draft = f"{os.path.dirname(full)}/.ddplaunch-restoring"
             try:
-                with open(draft, "wb") as file:
-                    self._store.copy_out(content, file)
+                self._store.copy_out(content, version["size"], draft)
                 os.chmod(draft, version["mode"])
                 os.utime(draft, ns=(version["modified"], version["modified"]))
                 os.replace(draft, full)
+                self._store.stand_ins[content] = full
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft)
         status = os.stat(full, follow_symlinks=content == FOLDER)
         self.state["files"][path] = Known(stamp(status), content, True)
 
-    def _copy_in(self, path: str, status: os.stat_result) -> str | None:
-        """None if it has changed meanwhile."""
+    def _take_in(self, path: str, status: os.stat_result, copy: bool) -> str | None:
+        """Its content. None if it has changed meanwhile."""
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(status.st_mode):
                 return _content(f"{self._workdir}/{path}", status)
             with open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
                 same = os.path.samestat(status, os.fstat(file.fileno()))
-                content = self._store.add(blocks_of(file)) if same else None
+                content = (
+                    (self._store.add if copy else digest_of)(blocks_of(file)) if same else None
+                )
                 after = os.fstat(file.fileno())  # That the job has deleted it does no harm.
             if (after.st_size, after.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
                 return content
@@ -326,8 +344,5 @@ def _content(path: str, status: os.stat_result) -> str:
         return FOLDER
     if stat.S_ISLNK(status.st_mode):
         return LINK + os.readlink(path)
-    digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        for block in blocks_of(file):
-            digest.update(block)
-    return digest.hexdigest()
+        return digest_of(blocks_of(file))

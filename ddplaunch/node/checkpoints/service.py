@@ -37,7 +37,7 @@ class Service:
         self._turn = threading.Lock()  # For the folder.
         self._wake = threading.Event()
         self._look: Look | OSError | None = None
-        self._offered = ""  # The snapshot that is on its way, and does not count yet.
+        self._next_save = 0  # Its likely size.
         self._fetching: Peers | None = None
         self._has_ranks = self._has_captured = self._unsaved = self._closing = False
         self._listener = transfer.Listener(credentials, listening, str(index))
@@ -90,12 +90,12 @@ class Service:
         if is_new:
             folder.adopt(
                 snapshots,
-                includes_capture=self._has_captured and snapshots[0]["id"] == self._offered,
+                includes_capture=self._has_captured and snapshots[0]["id"] == self._folder.offered,
             )
             self._has_captured = False
-            folder.prune(snapshots, (self._offered,))
-        elif before[1:] and self._has_ranks and self._store.room(0) < 0:
-            folder.prune(before[:1], (self._offered,))
+            folder.prune(snapshots)
+        elif self._has_ranks:
+            folder.make_room(0, self._next_save)
 
     def _listen(self) -> None:
         while True:
@@ -119,7 +119,7 @@ class Service:
                 method, arguments = json.loads(connection.receive())
                 if method == "send":
                     for content, size in arguments[0]:
-                        connection.send_stream(self._store.send(content, size))
+                        connection.send_stream(self._store.read(content, size))
                     continue
                 try:
                     answer = [methods[method](*arguments), None]
@@ -142,7 +142,7 @@ class Service:
 
     def _capture(self, token: int | None, jobs: bool, users: bool) -> tuple[Changes, bool] | None:
         with self._turn:
-            self._offered, self._has_captured = "", True
+            self._folder.offered, self._has_captured = "", True
             if self._folder.state["snapshots"]:  # What an abandoned snapshot has left.
                 self._folder.prune(self._folder.state["snapshots"])
             return self._folder.capture(token, jobs, users)
@@ -151,11 +151,13 @@ class Service:
         """Which of its contents are here, and how many bytes of the others there is room for."""
         with self._turn:
             self._store.make_folders()
+            self._folder.name_stand_ins()
+            self._next_save = manifest["saved_bytes"]
             sizes, held = contents(all_versions(manifest)), self._store.held()
             needed = sum(size for content, size in sizes.items() if content not in held)
-            room = self._folder.room(manifest["saved_bytes"], needed)
+            room = self._folder.make_room(needed, self._next_save)
             self._store.write_json(f"manifests/{snapshot}", manifest)
-            self._offered = snapshot
+            self._folder.offered = snapshot
             return sorted(self._store.held() & sizes.keys()), room
 
     def _fetch(self, sources: dict[str, list[tuple[str, int]]]) -> None:
@@ -198,7 +200,7 @@ class Service:
             aside = self._folder.restore(
                 seen_from(manifest, place), snapshots, place, attempt, check
             )
-            self._look, self._offered, self._has_captured = None, "", False
+            self._look, self._folder.offered, self._has_captured = None, "", False
             self._folder.prune(snapshots)
             return aside
 

@@ -6,7 +6,7 @@ Each content passes along a chain of nodes, so a node sends it once however many
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Collection
+from typing import Callable, Collection
 
 from .manifest import Manifest, all_versions, contents, seen_from
 from .peers import Peers, Trouble
@@ -40,7 +40,12 @@ def for_safety(peers: Peers, nodes: Collection[int], snapshot: str, manifest: Ma
 
 
 def for_members(
-    peers: Peers, nodes: Collection[int], snapshot: str, manifest: Manifest, places: dict[int, int]
+    peers: Peers,
+    nodes: Collection[int],
+    snapshot: str,
+    manifest: Manifest,
+    places: dict[int, int],
+    announce: Callable[[int], None],
 ) -> None:
     """`places` has each member's. Each gets all that it will see."""
     held, _ = _offer(peers, nodes, snapshot, manifest)
@@ -52,6 +57,8 @@ def for_members(
     for node, place in places.items():
         for content in contents(seen_from(manifest, place).values()).keys() - held[node]:
             chains.setdefault(content, _holders(held, content)[:1]).append(node)
+    sizes = contents(all_versions(manifest))
+    announce(sum(sizes[content] for content in chains))
     _pass_along(peers, manifest, chains)
 
 

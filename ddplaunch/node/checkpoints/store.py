@@ -1,4 +1,8 @@
-"""Our copies on one node: manifests, and each file's content under its digest."""
+"""Our copies on one node: manifests, and each file's content under its digest.
+
+Where room is short, a file of the job's own stands in for the copy of it. The job may rewrite that
+file at any time, and a loss of power may damage a copy, so whatever is read here is verified.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +26,7 @@ class Store:
     def __init__(self, workdir: str, name: str) -> None:
         self.home = os.path.join(workdir, ".ddplaunch", "checkpoints")
         self.folder, self._lock = _claim(os.path.join(self.home, name))
+        self.stand_ins: dict[str, str] = {}  # The job's files, by content.
         self._changed = threading.Condition()
         self._expected: Collection[str] = ()
         self._arriving: dict[str, str] = {}  # Where each is growing.
@@ -54,6 +59,9 @@ class Store:
         return manifest
 
     def held(self) -> set[str]:
+        return self.copies() | self.stand_ins.keys()
+
+    def copies(self) -> set[str]:
         return set(os.listdir(f"{self.folder}/contents"))
 
     def room(self, next_save: int) -> int:
@@ -92,33 +100,45 @@ class Store:
             finally:
                 self._announce(content, None)
 
-    def send(self, content: str, size: int) -> Iterator[bytes]:
-        """Its blocks, as they arrive if it is still on its way here."""
+    def read(self, content: str, size: int) -> Iterator[bytes]:
+        """Its blocks, even while it is arriving here. The last comes only if all is well."""
         with self._changed:
             while not (file := self._open(content)):
                 if not self._changed.wait(UNANNOUNCED) and content not in self._expected:
                     raise FileNotFoundError(errno.ENOENT, "A copy of a checkpoint is missing")
+        digest = hashlib.sha256()
         with file:
             while size:
-                with self._changed:
-                    while os.fstat(file.fileno()).st_size <= file.tell():
-                        if content not in self._arriving:
-                            raise OSError(errno.EIO, "A copy of a checkpoint was cut short")
-                        self._changed.wait(1)
+                self._await_more(content, file)
                 block = file.read(min(size, BLOCK))
-                size -= len(block)
+                digest.update(block)
+                size = size - len(block) if block else 0
+                if not size and digest.hexdigest() != content:
+                    self.discard([content])
+                    raise OSError(errno.EIO, "A copy of a checkpoint was damaged")
                 yield block
 
-    def copy_out(self, content: str, target: BinaryIO) -> None:
-        """The copies are never flushed to the disk, so a loss of power may have damaged one."""
-        digest = hashlib.sha256()
-        with open(self._path(content), "rb", buffering=0) as file:
-            for block in blocks_of(file):
-                digest.update(block)
-                target.write(block)
-        if digest.hexdigest() != content:
-            os.unlink(self._path(content))
-            raise OSError(errno.EIO, "A copy of a checkpoint was damaged")
+    def copy_out(self, content: str, size: int, target: str) -> None:
+        """Without the room for another copy, ours is moved there."""
+        path = self._path(content)
+        # With a second link, it is also a file that was set aside, which the job must not rewrite.
+        if self.room(size) < size and os.path.exists(path) and os.stat(path).st_nlink == 1:
+            for _ in self.read(content, size):
+                pass
+            shutil.move(path, target)
+        else:
+            with open(target, "wb") as file:
+                file.writelines(self.read(content, size))
+
+    def keep(self, content: str, path: str) -> None:
+        """`path` is about to go, or has been set aside. It may be all that we have of `content`."""
+        with suppress(OSError):  # There is a copy already, or it is on another disk.
+            os.link(path, self._path(content))
+
+    def discard(self, contents: Iterable[str]) -> None:
+        for content in contents:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(content))
 
     def prune(self, snapshots: Collection[str], also: Collection[str]) -> None:
         """Keep only what these snapshots name, and the contents in `also`."""
@@ -128,17 +148,25 @@ class Store:
                 os.unlink(f"{self.folder}/manifests/{name}")
             elif manifest := self.manifest(name):
                 kept.update(contents(all_versions(manifest)))
-        for content in self.held() - kept:
-            os.unlink(self._path(content))
+        self.discard(self.copies() - kept)
 
     def _path(self, content: str) -> str:
         return f"{self.folder}/contents/{content}"
 
     def _open(self, content: str) -> BinaryIO | None:
-        for path in (self._arriving.get(content, ""), self._path(content)):
+        for path in (
+            self._arriving.get(content, ""),
+            self._path(content),
+            self.stand_ins.get(content, ""),
+        ):
             with suppress(FileNotFoundError):
                 return open(path, "rb", buffering=0)
         return None
+
+    def _await_more(self, content: str, file: BinaryIO) -> None:
+        with self._changed:
+            while content in self._arriving and os.fstat(file.fileno()).st_size <= file.tell():
+                self._changed.wait(1)
 
     def _announce(self, content: str, path: str | None) -> None:
         with self._changed:
@@ -161,6 +189,13 @@ class Store:
 
 def blocks_of(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.read(BLOCK), b"")
+
+
+def digest_of(blocks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def lock(path: str, wait: bool) -> int:

@@ -162,9 +162,8 @@ class Head:
             self._once_agreed.append(Prepare(draft["lineup"], draft["snapshots"], fall_back))
 
     def _start_if_ready(self) -> None:
-        """The first attempt waits for no node, unless there are checkpoints to bring to it."""
         members = self.attempt.members
-        if not all(node.progress for node in members[: None if self._must_gather else 1]):
+        if not all(node.progress for node in self._awaited_nodes):
             return
         self._actions += self._once_agreed
         self._once_agreed = []
@@ -183,8 +182,13 @@ class Head:
             self._authority.attempt_started(self._draft)
 
     @property
-    def _must_gather(self) -> bool:
-        return bool(self.attempt.number or self._job["checkpoints"])
+    def _awaited_nodes(self) -> list[Node]:
+        """A run's first attempt starts at once, unless any node may hold a snapshot for it."""
+        if self.attempt.number:
+            return self.attempt.members
+        if not self._job["checkpoints"]:
+            return [self._me]
+        return [n for n in self._nodes if n in self.attempt.members or not n.is_silent]
 
     def _watch_attempt(self) -> None:
         if self.attempt.has_failed(is_asked_to_stop=bool(self._request)):

@@ -70,6 +70,8 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
             f"Cannot write the run's files under ~/.local/state/ddplaunch: {error.strerror}.",
             "Free some space there, or make that folder a link to a disk that has some.",
         ) from error
+    if job["checkpoints"]:
+        os.makedirs(os.path.join(session.workdir, ".ddplaunch", "checkpoints"), exist_ok=True)
     keys.revoke(plan["key"])
     locks.mark(session, job["run"], locks.workdir_lock(session))
     session.sockets["control"] = control = socket.socket(socket.AF_UNIX)

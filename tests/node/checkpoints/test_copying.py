@@ -157,6 +157,26 @@ def test_copies_leave_the_job_its_room_and_keep_the_last_good_snapshot(cluster):
     job.end()
 
 
+def test_a_job_may_fill_most_of_its_disk_and_still_resumes(cluster):
+    job = Job(cluster, workdir="~/disk")
+    for host in job.hosts:
+        host.mount_ext4("~/disk", 32)
+        host.home = host.path("/home/ubuntu/disk")
+        host.write("puppet.py", PUPPET)
+    job.start()
+    for number in range(1, 9):  # 20 of the 25 MB that there are.
+        job.save(0, {f"out/{number}": f"'{number}' * 2_500_000"})
+        assert job.is_safe(files=number, size=number * 2_500_000)
+    job.stage.tell(1, CRASH)
+    job.resumes(1)
+    assert (
+        seen(job.hosts[1])
+        == seen(job.hosts[0])
+        == {str(n): str(n) * 2_500_000 for n in range(1, 9)}
+    )
+    job.end()
+
+
 def test_nodes_that_share_the_paths_copy_nothing_and_others_must_name_them(cluster):
     job = Job(cluster, options={"shared_home": True}).start()
     job.save(0, {"out/model": "'m'"})

@@ -93,7 +93,7 @@ def test_a_damaged_copy_is_never_put_in_place(tmp_path, store):
         copy.write("\0" * 7)
     with pytest.raises(OSError, match="damaged"):
         restore(folder, files)
-    assert (os.listdir(tmp_path / "out"), store.held()) == ([], set())
+    assert (os.listdir(tmp_path / "out"), store.copies()) == ([], set())
 
 
 def test_after_a_loss_of_power_nothing_that_the_job_wrote_last_is_trusted(tmp_path, store):
