@@ -96,9 +96,8 @@ def check(call: Invocation, bandwidth: bool, skip: tuple[str, ...]) -> int:
 def plan(call: Invocation) -> None:
     """Show the resolved spec and each node's command. Contacts no node."""
     from ddplaunch.display import plans
-    from ddplaunch.spec.secrets import conceal
 
-    planned = ddplaunch.preview(conceal(call.spec))
+    planned = ddplaunch.preview(call.spec)
     call.screen.report(plans.plan_text(planned), plans.plan_data(planned))
 
 

@@ -51,7 +51,7 @@ def runs_data(records: Sequence[Record]) -> list[dict[str, Any]]:
                 "attempts": verdict["attempts"] if verdict else None,
                 "cause": describe(failure).splitlines()[0] if failure else None,
                 "earlier": verdict.get("earlier", []) if verdict else [],
-                "commit": record.manifest.get("code", {}).get("commit"),
+                "commit": record.launch and record.launch.code["commit"],
                 "folder": str(record.path),
             }
         )

@@ -18,6 +18,7 @@ from ddplaunch.preflight.releases import torch_release
 from ddplaunch.run.identity import node_key
 from ddplaunch.spec.command import entry, python_flags
 from ddplaunch.spec.resolved import Node, Spec
+from ddplaunch.spec.secrets import conceal
 
 if TYPE_CHECKING:
     from ddplaunch.node.supervisor.start import Ports
@@ -90,7 +91,8 @@ def make_plan(
 
 
 def preview(spec: Spec) -> Plan:
-    """The plan as far as the spec alone decides it."""
+    """The plan as far as the spec alone decides it, without secrets."""
+    spec = conceal(spec)
     peers: list[Peer] = [
         {
             "name": node.name,

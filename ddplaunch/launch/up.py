@@ -28,7 +28,7 @@ from ddplaunch.remote.cluster import Ask, Cluster, each
 from ddplaunch.run.handle import Run
 from ddplaunch.run.identity import labels
 from ddplaunch.run.record import drift
-from ddplaunch.run.record.folder import Record, find_record, new_run_id, own_records
+from ddplaunch.run.record.folder import LaunchDetails, Record, find_record, new_run_id, own_records
 from ddplaunch.run.search import NoRun
 from ddplaunch.spec import variables
 from ddplaunch.spec.command import entry
@@ -73,14 +73,14 @@ def rerun(
     ask: Ask | None = None,
 ) -> Run:
     """Launch what a record holds, after saying what has changed since."""
-    launched = (record for record in own_records(spec) if "facts" in record.manifest)
+    launched = (record for record in own_records(spec) if record.launch)
     record = find_record(spec, run) if run else next(launched, None)
-    if not record or "facts" not in record.manifest:
+    if not record or not record.launch:
         what = f"There is no record here of the launch of {f'run {run}' if run else spec.name}."
         raise NoRun(Problem("", what, "Use `rerun` on the machine that launched it, or `up`."))
-    recorded = reveal(record.spec, record.manifest.get("concealed", ()))
+    recorded = reveal(record.spec, record.launch.concealed)
     listener(Notice(f"Running {record.id} again."))
-    return _launch(recorded, options, Cluster(listener, ask), record)
+    return _launch(recorded, options, Cluster(listener, ask), record.launch)
 
 
 def check(
@@ -115,7 +115,7 @@ def check(
     return Checked(plan, found, (*checked.problems, *problems), measured)
 
 
-def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | None) -> Run:
+def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetails | None) -> Run:
     if not spec.run:
         raise SpecError(Problem("", "The spec has no `run`.", "Add one, such as `run: train.py`."))
     _refuse_unknown_checks(options.skip_checks)
@@ -129,9 +129,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
         agents = cluster.agents(spec.machines, forwarded)
         source = _code(cluster, spec) if before else None
         if before and source:
-            _allow_changed_code(
-                drift.code_drift(before.manifest["code"], source), options, listener
-            )
+            _allow_changed_code(drift.code_drift(before.code, source), options, listener)
         prepared = not options.prepares(spec)
         if options.replace:
             stop_old_runs(cluster, spec, agents, scan, options)
@@ -148,7 +146,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: Record | Non
         if not all(problem.warning for problem in found.problems):
             raise ClusterError(*found.problems)
         facts = {node.name: f for node, f in zip(spec.machines, found.facts, strict=True)}
-        changes = drift.node_drift(before.manifest["facts"], facts) if before else ()
+        changes = drift.node_drift(before.facts, facts) if before else ()
         for warning in (*found.problems, *changes):
             listener(warning)
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
@@ -182,11 +180,11 @@ def _plan(
         for one in (spec, conceal(spec))
     )
     plan.job["entry"] = shown.job["entry"]  # The nodes store it, and after `-c` it is code.
-    preludes = warm.read_preludes(spec, agents, found)
-    if preludes and (obstacle := warm.obstacle(plan, preludes)):
+    safeties = warm.read_safeties(spec, agents, found)
+    if safeties and (obstacle := warm.obstacle(plan, safeties)):
         cluster.listener(Notice(f"Starting cold: {obstacle}."))
-    elif preludes:
-        return warm.warmed(plan, preludes), warm.warmed(shown, preludes)
+    elif safeties:
+        return warm.warmed(plan, safeties), warm.warmed(shown, safeties)
     return plan, shown
 
 
@@ -220,18 +218,10 @@ def _record(
     listener: Listener,
 ) -> Record:
     keys = {node.name: p["key"] for node, p in zip(plan.spec.machines, plan.nodes, strict=True)}
-    return Record.create(
-        plan.spec,
-        plan.job["run"],
-        keys,
-        redact(source["diff"], forwarded),
-        listener,
-        code={"commit": source["commit"], "files": source["files"]},
-        commands=plan.commands,
-        forwarded=list(forwarded),
-        concealed=concealed,
-        facts=facts,
-    )
+    version = code.Version(commit=source["commit"], files=source["files"])
+    launch = LaunchDetails(version, facts, plan.commands, list(forwarded), concealed)
+    diff = redact(source["diff"], forwarded)
+    return Record.create(plan.spec, plan.job["run"], keys, diff, listener, launch)
 
 
 def _code(cluster: Cluster, spec: Spec) -> code.Code:

@@ -36,7 +36,7 @@ class Agent:
         self._modules = bundle.first_modules()
         self._decoder = Decoder()
         self._frames: deque[Frame] = deque()
-        self.heard: float | None = None  # When, on the monotonic clock.
+        self.last_data_at: float | None = None  # On the monotonic clock.
         settings: Settings = {
             "name": node.name,
             "shell": "entered" if node.enter else "local" if node.local else "login",
@@ -80,7 +80,7 @@ class Agent:
 
     def receive(self) -> Frame:
         while not self._frames:
-            patience = SILENCE if self.heard else FIRST_ANSWER
+            patience = SILENCE if self.last_data_at else FIRST_ANSWER
             try:
                 data = self._channel.receive(patience)
             except TimeoutError:
@@ -90,7 +90,7 @@ class Agent:
             if not data:
                 raise self._ended()
             frames = self._decoder.feed(data)
-            self.heard = time.monotonic() if frames or self.heard else None
+            self.last_data_at = time.monotonic() if frames or self.last_data_at else None
             self._frames.extend(frame for frame in frames if frame.head)
         return self._frames.popleft()
 
@@ -101,7 +101,7 @@ class Agent:
         return LinkLost(Problem(self.node.name, what, "Check that `ssh` reaches it, then retry."))
 
     def _ended(self) -> ClusterError:
-        if self.heard:
+        if self.last_data_at:
             return self._lost("The connection closed.")
         said = self._channel.stderr.text().strip()
         if said.endswith(bundle.NO_PYTHON):

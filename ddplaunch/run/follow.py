@@ -133,8 +133,8 @@ class Fetch:
 
     def _is_silent(self, node: str) -> bool:
         """A node that the head cannot hear may still have lines for us, and ranks to stop."""
-        heard = agent.heard if (agent := self._agents.get(node)) else None
-        overdue = time.monotonic() - heard > 2.5 * HEARTBEAT if heard else node in self.down
+        last = agent.last_data_at if (agent := self._agents.get(node)) else None
+        overdue = time.monotonic() - last > 2.5 * HEARTBEAT if last else node in self.down
         return overdue and self._queue.empty()
 
     def _keep_fetching(self, node: Node) -> None:

@@ -130,17 +130,18 @@ def test_c10d():
     assert under_c10d({"clock": (-30, 0)}, {"clock": (3, 3)}) == []  # A slow answer is no skew.
 
 
-def test_restarts_warn_of_a_workdir_that_is_not_shared():
+def test_restarts_need_checkpoints_or_a_shared_workdir():
     def on(kind, source, path, inode):
         return {"disk": disk(type=kind, source=source, path=path, inode=inode)}
 
     own = [on("ext4", "/dev/sda1", "/work", inode) for inode in "12"]
     assert verdicts(evidence(*own)) == []
-    assert verdicts(evidence(*own, restarts=1)) == ["b warns shared-workdir"]
+    assert verdicts(evidence(*own, restarts=1)) == ["b fails shared-workdir"]
+    assert verdicts(evidence(*own, restarts=1, checkpoints=())) == []
     nfs = [on("nfs4", "nas:/home", "/me", "1"), on("nfs", "nas:/home/me", "/", "2")]
     assert verdicts(evidence(*nfs, restarts=1)) == []
     other = on("nfs4", "nas:/home", "/you", "3")
-    assert verdicts(evidence(*nfs, other, restarts=1)) == ["c warns shared-workdir"]
+    assert verdicts(evidence(*nfs, other, restarts=1)) == ["c fails shared-workdir"]
 
 
 UP = rdma("ACTIVE")

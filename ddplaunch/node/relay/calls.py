@@ -8,15 +8,16 @@ import shutil
 import signal
 import socket
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ..rpc.protocol import Decoder, encode
+from ..rpc.protocol import Answer, Decoder, encode
 from ..rpc.session import Refusal, Session
 from ..state import locks
 from ..state.layout import Layout
 from ..system import processes
 from . import keys, ports, supervisor_channel
 from .listeners import listener
+from .supervisor_channel import Fault
 
 if TYPE_CHECKING:
     from .main import Role
@@ -74,10 +75,13 @@ def ask(session: Session, request: str, *args: object) -> Any:
     channel.settimeout(TIMEOUT)
     channel.sendall(encode({"do": request, "with": args}))
     while data := channel.recv(1 << 16):
-        for answer, _ in decoder.feed(data):
-            if "result" in answer:
-                return answer["result"]
-            raise Refusal(*answer.get("refusal") or [f"For `network: ssh`, {answer['fault']}."])
+        for head, _ in decoder.feed(data):
+            answer = cast("Answer | Fault", head)
+            if answer["kind"] == "fault":
+                raise Refusal(f"For `network: ssh`, {answer['what']}.")
+            if answer["kind"] == "refusal":
+                raise Refusal(answer["what"], answer["fix"])
+            return answer["value"]
     raise Refusal("The relay for `network: ssh` was killed.", "Check the node's memory, and retry.")
 
 
@@ -108,7 +112,7 @@ def _become_relay(session: Session, where: Layout, role: Role, channel: socket.s
         asyncio.new_event_loop().run_until_complete(main())
     except Exception as error:
         what = f"the relay on {session.settings['name']} failed: {error}"
-        for_errors.send(encode({"fault": what, "since": supervisor_channel.FOR_GOOD}))
+        for_errors.send(encode(Fault(kind="fault", what=what, since=supervisor_channel.FOR_GOOD)))
     finally:
         try:
             keys.revoke(where.key)

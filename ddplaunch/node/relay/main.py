@@ -9,6 +9,7 @@ import time
 from typing import Any, Coroutine, Literal, NamedTuple, TypedDict
 
 from ..rpc.connection import BROKEN, Connection
+from ..rpc.protocol import Refused, Reply
 from ..rpc.session import Refusal
 from ..state.layout import Layout
 from ..system.condition import Condition
@@ -16,6 +17,7 @@ from ..system.pipes import resize
 from . import handoff_socket, keys, ports, ssh
 from .listeners import JobSockets, listener
 from .ports import LOOPBACK, Holding, Mirrors
+from .supervisor_channel import Fault
 from .tunnel import CHUNK, Stream, Tunnel
 
 # A caller cannot be told "refused, try again", since its own node has accepted it. So it waits for
@@ -133,9 +135,9 @@ class Relay:
 
     async def _answer(self, method: str, arguments: list[Any]) -> None:
         try:
-            self._owner.send({"result": await getattr(self, method)(*arguments)})
+            self._owner.send(Reply(kind="result", value=await getattr(self, method)(*arguments)))
         except Refusal as refusal:
-            self._owner.send({"refusal": [refusal.what, refusal.fix]})
+            self._owner.send(Refused(kind="refusal", what=refusal.what, fix=refusal.fix))
 
     def _cannot_log_in(self, index: int, why: str) -> Refusal:
         return Refusal(
@@ -203,7 +205,7 @@ class Relay:
         if opened and route.carries == "job":
             names = self._role["names"]
             what = f"the SSH tunnel from {names[self._me]} to {names[route.node]} broke: {why}"
-            self._owner.send({"fault": what, "since": max(opened)})
+            self._owner.send(Fault(kind="fault", what=what, since=max(opened)))
 
     async def _accept_tunnels(self) -> None:
         while True:
@@ -255,7 +257,7 @@ class Relay:
             if self._mirrors.next_owner() != self._me:
                 what = f"{name} has used up its share of ports, which fewer nodes would make larger"
             if what:
-                self._owner.send({"fault": what, "since": time.monotonic()})
+                self._owner.send(Fault(kind="fault", what=what, since=time.monotonic()))
             await asyncio.sleep(1)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Callable
+from typing import Callable, Literal, TypedDict, cast
 
-from ..rpc.protocol import Decoder, encode
+from ..rpc.protocol import Answer, Decoder, encode
 from ..rpc.session import Session
 from ..state.layout import Layout
 from ..system import processes
@@ -15,6 +15,14 @@ from . import handoff_socket, keys
 NAME = "relay"  # In `Session.sockets`.
 PATIENCE = 3.0
 FOR_GOOD = float("inf")
+
+
+class Fault(TypedDict):
+    """A relay sends this unasked. Its other messages are each a `protocol.Answer`."""
+
+    kind: Literal["fault"]
+    what: str
+    since: float
 
 
 def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float], None]) -> None:
@@ -36,9 +44,10 @@ def watch(session: Session, ports: list[list[int]], fail: Callable[[str, float],
         if not data:
             loop.remove_reader(channel)
             fail(f"the relay on {session.settings['name']} has ended", FOR_GOOD)
-        for message, _ in decoder.feed(data):
-            if "fault" in message:
-                fail(message["fault"], message["since"])
+        for head, _ in decoder.feed(data):
+            message = cast("Answer | Fault", head)
+            if message["kind"] == "fault":
+                fail(message["what"], message["since"])
 
     loop.add_reader(channel, read_faults)
     try:

@@ -79,20 +79,21 @@ class Record:
         keys: dict[str, str],
         diff: str = "",
         listener: Listener = ignore,
-        **details: object,
+        launch: LaunchDetails | None = None,
     ) -> Record:
         record = cls(Path(spec.folder, ".ddplaunch", run), listener)
+        details = asdict(launch) if launch else {}
         text = json.dumps(
-            {"format": FORMAT, "id": run, "spec": asdict(spec), "keys": keys, **details}
+            {"format": FORMAT, "id": run, "spec": asdict(spec), "keys": keys, **details}, indent=1
         )
-        record.manifest = json.loads(text)
+        record._manifest = Manifest.from_json(json.loads(text))
         with record._warning_if_unwritable():
             _make_home(spec.folder)
             record.path.mkdir(0o700, exist_ok=True)
             if diff:
                 _write(record.path / "code.diff", diff)
             if not (record.path / "run.json").exists():  # Another command may have been first.
-                _write(record.path / "run.json", json.dumps(record.manifest, indent=1))
+                _write(record.path / "run.json", text)
         return record
 
     @property
@@ -104,18 +105,14 @@ class Record:
         return datetime.strptime(self.id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=timezone.utc)
 
     @cached_property
-    def manifest(self) -> dict[str, Any]:
+    def _manifest(self) -> Manifest:
         manifest = _read_json(self.path / "run.json")
         if manifest.get("format") != FORMAT:
             what = (
                 f"This record has format {manifest.get('format')}, and this release reads {FORMAT}."
             )
             raise SpecError(Problem(str(self.path), what, "Upgrade ddplaunch."))
-        return manifest
-
-    @cached_property
-    def _manifest(self) -> Manifest:
-        return Manifest.from_json(self.manifest)
+        return Manifest.from_json(manifest)
 
     @property
     def name(self) -> str:

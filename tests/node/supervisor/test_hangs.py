@@ -82,7 +82,7 @@ def test_hang_timeout_fails_the_attempt_with_its_stacks_and_restarts(cluster):
         stage.tell(0, "time.sleep(999)")
         stage.tell(1, HOLD_THE_GIL)
     assert up.wait() == 1
-    assert up.err.count("no rank printed anything for 2 s") == 2
+    assert up.err.count("no rank printed anything for 2 s") == 3  # The verdict repeats it.
     assert up.err.count("rank 1 on gpu2 is in") == 2
     (verdict,) = cluster.project.glob(".ddplaunch/*/verdict.json")
     assert "in match" in verdict.read_text()
