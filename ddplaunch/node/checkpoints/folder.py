@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 import time
 import zipfile
@@ -13,7 +12,8 @@ from typing import Callable, NamedTuple, TypedDict
 from ..core.order import Snapshot
 from ..files.signatures import stamp
 from .manifest import FOLDER, LINK, Changes, Version, is_file
-from .scan import Logs, walk
+from .scan import Logs, Restless, walk
+from .set_aside import SetAside
 from .store import Store, blocks_of, digest_of, lock
 
 MOMENT = 0.4  # Without a change, after which a save counts as over.
@@ -30,6 +30,7 @@ class Ending(TypedDict):
 
     at: int  # Any later change is the user's.
     safe_before: int  # A save that the job changed after this may have been cut short.
+    finished: bool  # All have exited with 0, and nobody had asked them to.
 
 
 class State(TypedDict):
@@ -39,8 +40,10 @@ class State(TypedDict):
     place: int | None  # Set if `files` is how the first of those looked here.
     attempt: str  # For which the files were last restored. A later one is greater.
     files: dict[str, Known]
+    deleted: dict[str, int]  # Those of `files` that are gone, and when they went.
     logs: list[str]
-    ending: Ending | None  # None while ranks run.
+    held: list[str]
+    ending: Ending | None  # None while ranks run, or we restore.
 
 
 class Difference(NamedTuple):
@@ -49,25 +52,29 @@ class Difference(NamedTuple):
     statuses: dict[str, os.stat_result]  # Of all but logs.
     times: dict[str, int]  # When each path was written or deleted.
     now: int
-    is_open: bool
+    open: set[str]
+    restless: set[str]
 
 
 class Look(TypedDict):
-    snapshot: str | None  # That the files here are compared with.
+    snapshots: list[Snapshot]  # The files here are compared with the first.
     place: int | None
     attempt: str
     token: int  # Equal as long as nothing changes.
     changes: int  # By the job.
     written: int  # Of those, the files.
     files: int  # Changed or not.
-    still_for: float  # 0 while a file is open.
+    restless: int
+    still_for: float  # Apart from those. 0 while a file is open.
+    busiest: str
     whole: bool  # The ranks have ended, and not in the middle of a save.
     orderly: bool  # They have ended by their own choice.
+    finished: bool
     is_archive: bool  # Its one file is a zip that has its end, as `torch.save` writes.
 
 
 class Folder:
-    """One thread at a time may use it, except for `ranks_ended`."""
+    """One thread at a time may use it, except for `ranks_ended` and `now`."""
 
     def __init__(self, workdir: str, patterns: list[str], store: Store) -> None:
         self._workdir = workdir
@@ -84,82 +91,119 @@ class Folder:
             "place": None,
             "attempt": "",
             "files": {},
+            "deleted": {},
             "logs": [],
-            "ending": {"at": 0, "safe_before": 0},
+            "held": [],
+            "ending": {"at": 0, "safe_before": 0, "finished": False},
         }
         self.state: State = store.read_json("state") or new
         self.state["files"] = {path: Known(*known) for path, known in self.state["files"].items()}
+        self._logs = Logs(workdir, self.state["logs"], self.state["held"])
+        self._restless = Restless()
+        last_alive = self.now(touch=not os.path.exists(self._clock_file))
+        now = self.now()
+        self._clock_offset = now - time.monotonic_ns()
         if not self.state["ending"]:  # The node lost power, or its supervisor was killed.
-            last_alive = (
-                os.stat(self._clock_file).st_mtime_ns if os.path.exists(self._clock_file) else 0
-            )
-            self.state["ending"] = {"at": last_alive + 3 * 10**9, "safe_before": 0}
-        self._logs = Logs(workdir, self.state["logs"])
-        self._clock_offset = self._now() - time.monotonic_ns()
+            booted = now - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            at = max(last_alive + 3 * 10**9, booted)
+            self.state["ending"] = {"at": at, "safe_before": 0, "finished": False}
+            self.save()
 
     def save(self) -> None:
-        self._store.write_json("state", {**self.state, "logs": sorted(self._logs.known)})
+        logs = {"logs": sorted(self._logs.known), "held": sorted(self._logs.held)}
+        self._store.write_json("state", {**self.state, **logs})
+
+    def now(self, touch: bool = True) -> int:
+        """By the clock that stamps the files, which on a network disk is not ours.
+
+        It also tells a later supervisor that we were alive until then.
+        """
+        if touch:
+            with open(self._clock_file, "a"):
+                os.utime(self._clock_file)
+        return os.stat(self._clock_file).st_mtime_ns
 
     def ranks_starting(self) -> None:
         self.state["ending"] = None
 
-    def ranks_ended(self, first_end: float, orderly: bool) -> None:
+    def ranks_ended(self, first_end: float, orderly: bool, finished: bool) -> None:
         """`first_end` is on the monotonic clock."""
         now = time.monotonic_ns() + self._clock_offset + 10**7
         unseen = MOMENT + self._scan_interval
         safe_before = int((first_end - unseen) * 1e9) + self._clock_offset
         if self._open_at > first_end - unseen:
             safe_before = 0
-        self.state["ending"] = {"at": now, "safe_before": now if orderly else safe_before}
+        self.state["ending"] = {
+            "at": now,
+            "safe_before": now if orderly else safe_before,
+            "finished": finished,
+        }
 
     def compare(self) -> Difference:
         began, known = time.monotonic(), self.state["files"]
-        now = self._now()
+        now = self.now()
         self._clock_offset = now - time.monotonic_ns()
         statuses = walk(self._workdir, self._patterns)
         changed = {
             p: s for p, s in statuses.items() if p not in known or known[p].stamp != stamp(s)
         }
-        logs, is_open = self._logs.sift(changed, known)
+        logs = self._logs.sift(changed, known)
         statuses = {path: status for path, status in statuses.items() if path not in logs}
         times = {path: status.st_ctime_ns for path, status in changed.items() if path not in logs}
-        times.update({path: self._deleted_at(path) for path in known.keys() - statuses.keys()})
-        self._open_at = began if is_open else self._open_at
+        deleted = {
+            path: self.state["deleted"].get(path) or self._deleted_at(path)
+            for path in known.keys() - statuses.keys()
+        }
+        if deleted != self.state["deleted"]:  # A folder tells the time only until its next change.
+            self.state["deleted"] = deleted
+            self.save()
+        self._open_at = began if self._logs.open else self._open_at
         self._scan_interval, self._scanned_at = began - self._scanned_at, began
-        return Difference(statuses, times, now, is_open)
+        files = {p: at for p, at in times.items() if not stat.S_ISDIR(statuses[p].st_mode)}
+        restless = self._restless.among(files, now, int((MOMENT + self._scan_interval) * 1e9))
+        restless |= times.keys() & set(map(os.path.dirname, restless))  # A rename changes both.
+        return Difference(statuses, {**times, **deleted}, now, self._logs.open, restless)
 
     def look(self, difference: Difference) -> Look:
-        statuses, times, now, is_open = difference
-        ending, snapshots = self.state["ending"], self.state["snapshots"]
+        statuses, times, now, being_written, restless = difference
+        ending = self.state["ending"]
         jobs = {path: at for path, at in times.items() if not ending or at <= ending["at"]}
         files = [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)]
         latest = max(jobs.values(), default=0)
+        resting_since = max((at for path, at in jobs.items() if path not in restless), default=0)
         return {
-            "snapshot": snapshots[0]["id"] if snapshots else None,
+            "snapshots": self.state["snapshots"],
             "place": self.state["place"],
             "attempt": self.state["attempt"],
             "token": _token(difference),
             "changes": len(jobs),
             "written": len(jobs.keys() & files),
             "files": len(files),
-            "still_for": 0 if is_open else max((now - latest) / 1e9, 1e-9),
+            "restless": len(restless.intersection(files)),
+            "still_for": 0 if being_written else max((now - resting_since) / 1e9, 1e-9),
+            "busiest": max(
+                being_written or jobs.keys() & files or jobs, key=times.__getitem__, default=""
+            ),
             "whole": bool(ending and latest <= ending["safe_before"]),
             "orderly": bool(ending and ending["at"] == ending["safe_before"]),
+            "finished": bool(ending and ending["finished"]),
             "is_archive": bool(ending)
             and len(files) == 1
             and zipfile.is_zipfile(f"{self._workdir}/{files[0]}"),
         }
 
-    def capture(self, token: int | None, jobs: bool, users: bool) -> tuple[Changes, bool] | None:
-        """Copy the job's or the user's changes to the store. Also says if any is the user's.
+    def capture(
+        self, token: int | None, jobs: bool, check: Callable[[], None]
+    ) -> tuple[Changes, bool] | None:
+        """Copy the user's changes to the store, and perhaps the job's. Says if any is the user's.
 
-        None if the files are no longer as they were at the look with this `token`.
+        None if the files have changed since the look with this `token`. `check` may raise.
         """
         difference, ending = self.compare(), self.state["ending"]
-        if token not in (None, _token(difference)) or (difference.is_open and not ending):
+        if token not in (None, _token(difference)) or (difference.open and not ending):
             return None
         by_user = {path for path, at in difference.times.items() if ending and at > ending["at"]}
-        paths = [path for path in difference.times if (users if path in by_user else jobs)]
+        paths = [path for path in difference.times if jobs or path in by_user]
         statuses = {
             path: difference.statuses[path] for path in paths if path in difference.statuses
         }
@@ -173,7 +217,7 @@ class Folder:
         changes: Changes = {"written": {}, "deleted": [p for p in paths if p not in statuses]}
         for path, status in statuses.items():
             if path not in self._captured:
-                if not (content := self._take_in(path, status, has_room)):
+                if not (content := self._take_in(path, status, has_room, check)):
                     return None
                 self._captured[path] = Known(stamp(status), content, False)
             content, before = self._captured[path].content, self.state["files"].get(path)
@@ -185,6 +229,8 @@ class Folder:
                     "modified": status.st_mtime_ns,
                 }
         self._deleted = changes["deleted"]
+        if not ending:
+            self._logs.held -= statuses.keys()  # The job has closed them itself.
         return changes, not by_user.isdisjoint([*changes["written"], *changes["deleted"]])
 
     def make_room(self, needed: int, next_save: int) -> int:
@@ -227,15 +273,19 @@ class Folder:
         place: int,
         attempt: str,
         check: Callable[[], None],
-    ) -> str:
+    ) -> list[str]:
         """Make the files equal `wanted`. Returns where any were moved aside. `check` may raise."""
-        aside = (
-            f"{self._store.home}/set-aside/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        )
+        aside = SetAside(self._workdir, self._store.home)
         turn = lock(f"{self._store.home}/restoring", wait=True)  # Among nodes that share it.
         files = self.state["files"]
         try:
+            # If we are cut short, our moves must count as neither the job's saves nor the user's.
+            self.state.update({"snapshots": snapshots, "place": None, "ending": None})
+            self.save()
             statuses = walk(self._workdir, self._patterns)
+            for path in wanted.keys() - statuses.keys():  # The patterns may have been wider.
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    statuses[path] = os.lstat(f"{self._workdir}/{path}")
             for path in sorted(statuses, reverse=True):
                 check()
                 if path not in self._logs or path in wanted:
@@ -247,19 +297,16 @@ class Folder:
                 check()
                 if path not in files and path not in self._logs.known:
                     self._put(path, version)
-            self.state.update({"snapshots": snapshots, "place": place, "attempt": attempt})
+            self.state.update({"place": place, "attempt": attempt, "deleted": {}})
             self._captured, self._deleted = {}, []
-        except BaseException:
-            self.state["place"] = None  # What we have done so far is no change of the job's.
-            raise
         finally:
             os.close(turn)
-            self.ranks_ended(time.monotonic(), orderly=True)
+            self.ranks_ended(time.monotonic(), orderly=True, finished=False)
             self.save()
-        return os.path.relpath(aside, self._workdir) if os.path.exists(aside) else ""
+        return aside.folders
 
     def _keep_or_remove(
-        self, path: str, status: os.stat_result, version: Version | None, aside: str
+        self, path: str, status: os.stat_result, version: Version | None, aside: SetAside
     ) -> None:
         files, full = self.state["files"], f"{self._workdir}/{path}"
         records = (files.pop(path, None), self._captured.get(path))
@@ -280,10 +327,9 @@ class Folder:
                 self._store.keep(known.content, full)
             os.unlink(full)
         else:
-            os.makedirs(os.path.dirname(f"{aside}/{path}"), exist_ok=True)
-            shutil.move(full, f"{aside}/{path}")
+            moved = aside.move(path)
             if content and stat.S_ISREG(status.st_mode):
-                self._store.keep(content, f"{aside}/{path}")
+                self._store.keep(content, moved)
 
     def _put(self, path: str, version: Version) -> None:
         full, content = f"{self._workdir}/{path}", version["content"]
@@ -304,7 +350,9 @@ class Folder:
         status = os.stat(full, follow_symlinks=content == FOLDER)
         self.state["files"][path] = Known(stamp(status), content, True)
 
-    def _take_in(self, path: str, status: os.stat_result, copy: bool) -> str | None:
+    def _take_in(
+        self, path: str, status: os.stat_result, copy: bool, check: Callable[[], None]
+    ) -> str | None:
         """Its content. None if it has changed meanwhile."""
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(status.st_mode):
@@ -312,7 +360,9 @@ class Folder:
             with open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
                 same = os.path.samestat(status, os.fstat(file.fileno()))
                 content = (
-                    (self._store.add if copy else digest_of)(blocks_of(file)) if same else None
+                    (self._store.add if copy else digest_of)(blocks_of(file, check))
+                    if same
+                    else None
                 )
                 after = os.fstat(file.fileno())  # That the job has deleted it does no harm.
             if (after.st_size, after.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
@@ -327,16 +377,15 @@ class Folder:
             if not path:
                 return 0
 
-    def _now(self) -> int:
-        """By the clock that stamps the files, which on a network disk is not ours."""
-        with open(self._clock_file, "a"):
-            os.utime(self._clock_file)
-        return os.stat(self._clock_file).st_mtime_ns
-
 
 def _token(difference: Difference) -> int:
     statuses = difference.statuses
-    return hash(frozenset((p, p in statuses and stamp(statuses[p])) for p in difference.times))
+    return hash(
+        frozenset(
+            (p, p in statuses and stamp(statuses[p]))
+            for p in difference.times.keys() - difference.restless
+        )
+    )
 
 
 def _content(path: str, status: os.stat_result) -> str:

@@ -78,17 +78,23 @@ def apply(
         place: [version["size"] for version in change["written"].values() if is_file(version)]
         for place, change in changes.items()
     }
-    if not any(files.values()):
+    size = sum(map(sum, files.values()))
+    is_note = size < min(before["saved_bytes"] / 100, 1e6)  # Such as a line of metrics.
+    if is_note or not any(files.values()):
         return {**before, "entries": entries}
     return {
         "entries": entries,
         "writers": sorted(place for place, sizes in files.items() if sizes),
         "saved_files": sum(map(len, files.values())),
-        "saved_bytes": sum(map(sum, files.values())),
+        "saved_bytes": size,
     }
 
 
-def describe(manifest: Manifest, sequence: int, taken_at: float) -> Snapshot:
+def last_sequence(snapshots: Collection[Snapshot]) -> int:
+    return max((snapshot["sequence"] for snapshot in snapshots), default=0)
+
+
+def describe(manifest: Manifest, earlier: Collection[Snapshot], taken_at: float) -> Snapshot:
     files = {
         path: [version for version in entry["versions"].values() if is_file(version)]
         for path, entry in manifest["entries"].items()
@@ -96,7 +102,8 @@ def describe(manifest: Manifest, sequence: int, taken_at: float) -> Snapshot:
     times = {path: versions[-1]["modified"] for path, versions in files.items() if versions}
     return {
         "id": hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:32],
-        "sequence": sequence,
+        # The time orders it among the snapshots of runs that knew nothing of each other.
+        "sequence": max(last_sequence(earlier) + 1, int(taken_at * 1000)),
         "taken_at": taken_at,
         "newest": max(times, key=times.__getitem__, default=""),
         "files": sum(map(len, files.values())),

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Callable, Collection, Iterable, Mapping, TypeVar
 
 from ..core.plan import Job
@@ -14,6 +15,7 @@ from ..files import transfer
 T = TypeVar("T")
 DIAL_TIMEOUT = 10.0
 LONGEST_CALL = 6 * 3600.0  # A call to a node that falls silent is broken off much sooner.
+SPARE_PATIENCE = 20.0  # For a question that the run can do without, to a node with a stalled disk.
 
 
 class Trouble(Exception):
@@ -23,7 +25,8 @@ class Trouble(Exception):
 class Peers:
     """One call to a node at a time."""
 
-    def __init__(self, job: Job, credentials: str) -> None:
+    def __init__(self, job: Job, credentials: str, members: Collection[int] = ()) -> None:
+        self._members = members
         self._job = job
         self._credentials = credentials
         self._connections: dict[int, transfer.Connection] = {}
@@ -43,22 +46,28 @@ class Peers:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    def send(self, index: int, method: str, *arguments: object) -> transfer.Connection:
+    def send(
+        self, index: int, method: str, *arguments: object, timeout: float
+    ) -> transfer.Connection:
         if index not in self._connections:
             peer = self._job["peers"][index]
             offer = transfer.Offer(
                 addresses=[peer["address"]], port=peer["copy_port"], id=str(index)
             )
             self._connections[index] = transfer.dial(self._credentials, offer, DIAL_TIMEOUT)
-            self._connections[index].set_timeout(LONGEST_CALL)
+        self._connections[index].set_timeout(timeout)
         if index not in self._allowed:
             raise ConnectionError("It is silent")
         self._connections[index].send(json.dumps([method, arguments]).encode())
         return self._connections[index]
 
-    def call(self, index: int, method: str, *arguments: object) -> Any:
+    def call(
+        self, index: int, method: str, *arguments: object, timeout: float = LONGEST_CALL
+    ) -> Any:
         try:
-            result, error = json.loads(self.send(index, method, *arguments).receive())
+            result, error = json.loads(
+                self.send(index, method, *arguments, timeout=timeout).receive()
+            )
         except OSError as failure:
             if connection := self._connections.pop(index, None):
                 connection.close()
@@ -74,8 +83,9 @@ class Peers:
         """The answers of those that give one."""
 
         def attempt(index: int) -> Any:
+            timeout = LONGEST_CALL if index in self._members else SPARE_PATIENCE
             try:
-                return self.call(index, method, *arguments)
+                return self.call(index, method, *arguments, timeout=timeout)
             except Trouble as trouble:
                 return trouble
 
@@ -95,7 +105,8 @@ def in_background(work: Callable[..., None], *arguments: object) -> threading.Th
     """At a low priority, which the threads that it starts inherit, to leave the job its CPU."""
 
     def run() -> None:
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)
+        with suppress(PermissionError):  # It is lower already.
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 10)
         work(*arguments)
 
     thread = threading.Thread(target=run, daemon=True)

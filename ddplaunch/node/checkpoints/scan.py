@@ -14,6 +14,9 @@ from ..files.writers import Writers
 
 MOST_FILES = 200_000
 OPEN_TEXT_IS_LOG, OPEN_BINARY_IS_LOG = 2.0, 60.0  # For a new file, after so many seconds.
+RESTLESS_CHANGES = 8
+FASTEST_LOG = 100e3  # Bytes a second. A binary file that grows faster is being saved.
+_TEXT_NAME = re.compile(r"\.(txt|csv|tsv|jsonl|out|err|lock)$")
 _LOG_NAME = re.compile(r"\.(log|wandb)$|tfevents[^/]*$")
 
 
@@ -37,6 +40,8 @@ def walk(workdir: str, patterns: list[str]) -> dict[str, os.stat_result]:
             continue
         with suppress(FileNotFoundError, NotADirectoryError):  # The job is rotating them.
             status = os.stat(f"{workdir}/{path}", follow_symlinks=follow)
+            if not (stat.S_ISLNK(status.st_mode) or os.access(f"{workdir}/{path}", os.R_OK)):
+                continue  # It is not the job's, like a volume's lost+found.
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 found[path] = status
             if stat.S_ISDIR(status.st_mode):
@@ -56,33 +61,43 @@ class _Growth(NamedTuple):
 class Logs:
     """A log is in no snapshot, holds none up, and is left alone when one is restored."""
 
-    def __init__(self, workdir: str, known: Iterable[str]) -> None:
+    def __init__(self, workdir: str, known: Iterable[str], held: Iterable[str]) -> None:
         self.known = set(known)
+        self.held = set(held)  # Logs while they stay open, which may be in a snapshot as well.
+        self.open: set[str] = set()  # The other changed files that are open.
         self._workdir = workdir
         self._growth: dict[str, _Growth] = {}
         self._open_since: dict[str, float] = {}
 
-    def sift(
-        self, changed: dict[str, os.stat_result], in_snapshot: Container[str]
-    ) -> tuple[set[str], bool]:
-        """Which of the changed files are logs, and whether any other is open."""
+    def sift(self, changed: dict[str, os.stat_result], in_snapshot: Container[str]) -> set[str]:
+        """Which of the changed files are logs."""
         files = {p: s for p, s in changed.items() if stat.S_ISREG(s.st_mode) and p not in self}
-        self._growth = {path: self._grown(path, status) for path, status in files.items()}
+        self._growth = {
+            **{p: growth for p, growth in self._growth.items() if growth.end and p in in_snapshot},
+            **{path: self._grown(path, status) for path, status in files.items()},
+        }
         self.known |= {path for path, growth in self._growth.items() if growth.times >= 2}
-        logs = {path for path in changed if path in self}
-        files = {path: status for path, status in files.items() if path not in logs}
+        files = {path: status for path, status in files.items() if path not in self.known}
         writers, now = Writers() if files else None, time.monotonic()
         self._open_since = {
             path: self._open_since.get(path, now)
             for path, status in files.items()
             if writers and writers.has_open(f"{self._workdir}/{path}", status.st_dev, status.st_ino)
         }
-        for path, since in self._open_since.items():  # These are logs only while they stay open.
-            is_text = self._growth[path].end or not files[path].st_size
-            patience = OPEN_TEXT_IS_LOG if is_text else OPEN_BINARY_IS_LOG
-            if path not in in_snapshot and now - since > patience:
-                logs.add(path)
-        return logs, not logs.issuperset(self._open_since)
+        held = {
+            path
+            for path, since in self._open_since.items()
+            if (path not in in_snapshot or path in self.held) and self._is_held(path, now - since)
+        }
+        self.held |= held
+        self.open = self._open_since.keys() - held
+        return held | {path for path in changed if path in self}
+
+    def _is_held(self, path: str, seconds: float) -> bool:
+        _, size, end, _ = self._growth[path]
+        if end or (not size and _TEXT_NAME.search(path)):
+            return seconds > OPEN_TEXT_IS_LOG
+        return seconds > OPEN_BINARY_IS_LOG and size < FASTEST_LOG * seconds
 
     def __contains__(self, path: str) -> bool:
         return path in self.known or bool(_LOG_NAME.search(path))
@@ -103,3 +118,19 @@ class Logs:
             if before and same and end and before.end and ending(before.size) == before.end:
                 times = before.times + 1
         return _Growth(status.st_ino, status.st_size, end, times)
+
+
+class Restless:
+    """Files that are rewritten too often ever to be still, such as a note of the job's progress."""
+
+    def __init__(self) -> None:
+        self._runs: dict[str, tuple[int, int]] = {}  # The last change, and how many led up to it.
+
+    def among(self, times: dict[str, int], now: int, gap: int) -> set[str]:
+        """`times` has each changed file's last change. A pause of `gap` ends a run of changes."""
+        runs = {path: run for path, run in self._runs.items() if now - run[0] < gap}
+        for path, at in times.items():
+            last, count = runs.get(path, (0, 0))
+            runs[path] = at, count + (at != last)
+        self._runs = runs
+        return {path for path in times if runs[path][1] >= RESTLESS_CHANGES}

@@ -14,12 +14,13 @@ from ..core.order import Snapshot
 from ..core.plan import Job
 from ..files import transfer
 from .folder import Folder, Look
-from .manifest import Changes, Manifest, all_versions, contents, seen_from
+from .manifest import Changes, Manifest, all_versions, contents, last_sequence, seen_from
 from .peers import LONGEST_CALL, Peers, at_once, in_background
 from .store import Store
 
 SCAN_PAUSE = 0.1
-SCAN_SHARE = 0.02  # Of a core, at most.
+SCAN_SHARE = 0.02  # Of a core.
+LONGEST_PAUSE_IN_A_SAVE = 1.5
 
 
 class Service:
@@ -32,8 +33,8 @@ class Service:
         self.snapshots: list[Snapshot] = []  # As in the head's order.
         self._job = job
         self._credentials = credentials
-        self._store = Store(workdir, job["name"])
-        self._folder = Folder(workdir, job["checkpoints"], self._store)
+        self._workdir = workdir
+        self._opening = threading.Lock()
         self._turn = threading.Lock()  # For the folder.
         self._wake = threading.Event()
         self._look: Look | OSError | None = None
@@ -41,7 +42,7 @@ class Service:
         self._fetching: Peers | None = None
         self._has_ranks = self._has_captured = self._unsaved = self._closing = False
         self._listener = transfer.Listener(credentials, listening, str(index))
-        self._watcher = in_background(self._watch)
+        self._watcher: threading.Thread | None = None
         in_background(self._listen)
 
     def ranks_starting(self) -> None:
@@ -49,8 +50,8 @@ class Service:
         self._has_ranks = self._unsaved = True
         self._wake.set()
 
-    def ranks_ended(self, first_end: float, orderly: bool) -> None:
-        self._folder.ranks_ended(first_end, orderly)
+    def ranks_ended(self, first_end: float, orderly: bool, finished: bool) -> None:
+        self._folder.ranks_ended(first_end, orderly, finished)
         self._has_ranks, self._unsaved = False, True
         self._wake.set()
 
@@ -60,7 +61,24 @@ class Service:
 
     @property
     def is_closed(self) -> bool:
-        return not self._watcher.is_alive()
+        return not (self._watcher and self._watcher.is_alive())
+
+    def _open(self) -> None:
+        """At the head's first call, so that it hears of a disk that cannot be written."""
+        with self._opening:
+            if not self._watcher:
+                self._store = Store(self._workdir, self._job["name"])
+                self._folder = Folder(self._workdir, self._job["checkpoints"], self._store)
+                self._watcher = in_background(self._watch)
+                in_background(self._show_life)
+
+    def _show_life(self) -> None:
+        """Even during a long copy, or a later run would take the job's changes for the user's."""
+        while not self._closing:
+            if not self._folder.state["ending"]:
+                with suppress(OSError):
+                    self._folder.now()
+            time.sleep(1)
 
     def _watch(self) -> None:
         while True:
@@ -75,7 +93,9 @@ class Service:
             if closing:
                 self._store.close()
                 return
-            self._wake.wait(max(SCAN_PAUSE, (time.thread_time() - began) / SCAN_SHARE))
+            pause = max(SCAN_PAUSE, (time.thread_time() - began) / SCAN_SHARE)
+            is_saving = isinstance(self._look, dict) and self._look["changes"]
+            self._wake.wait(min(pause, LONGEST_PAUSE_IN_A_SAVE) if is_saving else pause)
             self._wake.clear()
 
     def _keep_up(self) -> None:
@@ -85,9 +105,9 @@ class Service:
         if self._unsaved:
             self._unsaved = False
             folder.save()
-        before = folder.state["snapshots"]
-        is_new = snapshots and (not before or snapshots[0]["sequence"] > _sequence(before))
-        if is_new:
+            if not self._has_ranks:
+                folder.compare()  # It notes what the job has deleted last.
+        if snapshots and snapshots[0]["sequence"] > last_sequence(folder.state["snapshots"]):
             folder.adopt(
                 snapshots,
                 includes_capture=self._has_captured and snapshots[0]["id"] == self._folder.offered,
@@ -104,8 +124,7 @@ class Service:
 
     def _serve(self, connection: transfer.Connection) -> None:
         methods: dict[str, Callable[..., Any]] = {
-            "history": lambda: self._folder.state["snapshots"],
-            "manifest": self._store.manifest,
+            "manifest": lambda snapshot: self._store.manifest(snapshot),
             "look": self._latest_look,
             "look_now": self._look_now,
             "capture": self._capture,
@@ -118,10 +137,12 @@ class Service:
             while True:
                 method, arguments = json.loads(connection.receive())
                 if method == "send":
+                    self._open()
                     for content, size in arguments[0]:
                         connection.send_stream(self._store.read(content, size))
                     continue
                 try:
+                    self._open()
                     answer = [methods[method](*arguments), None]
                 except OSError as error:
                     where = f" ({error.filename})" if error.filename else ""
@@ -140,12 +161,16 @@ class Service:
             self._keep_up()
             return self._folder.look(self._folder.compare())
 
-    def _capture(self, token: int | None, jobs: bool, users: bool) -> tuple[Changes, bool] | None:
+    def _capture(self, token: int | None, jobs: bool) -> tuple[Changes, bool] | None:
+        def check() -> None:
+            if self._closing:
+                raise OSError(errno.ECANCELED, "The run has ended")
+
         with self._turn:
             self._folder.offered, self._has_captured = "", True
             if self._folder.state["snapshots"]:  # What an abandoned snapshot has left.
                 self._folder.prune(self._folder.state["snapshots"])
-            return self._folder.capture(token, jobs, users)
+            return self._folder.capture(token, jobs, check)
 
     def _offer(self, snapshot: str, manifest: Manifest) -> tuple[list[str], int]:
         """Which of its contents are here, and how many bytes of the others there is room for."""
@@ -170,8 +195,7 @@ class Service:
         def fetch(source: int) -> None:
             wanted = sources[str(source)]
             try:
-                connection = peers.send(source, "send", wanted)
-                connection.set_timeout(transfer.STALL_TIMEOUT)
+                connection = peers.send(source, "send", wanted, timeout=transfer.STALL_TIMEOUT)
                 for content, _ in wanted:
                     self._store.receive(content, connection.receive_stream())
             except OSError:
@@ -188,7 +212,7 @@ class Service:
 
     def _restore(
         self, lineup: list[int], snapshots: list[Snapshot], place: int, attempt: str
-    ) -> str:
+    ) -> list[str]:
         def check() -> None:
             if self.waiting_in != lineup:
                 raise OSError(errno.ECANCELED, "The attempt was given up")
@@ -203,7 +227,3 @@ class Service:
             self._look, self._folder.offered, self._has_captured = None, "", False
             self._folder.prune(snapshots)
             return aside
-
-
-def _sequence(snapshots: list[Snapshot]) -> int:
-    return max(snapshot["sequence"] for snapshot in snapshots)

@@ -6,7 +6,7 @@ Each content passes along a chain of nodes, so a node sends it once however many
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Callable, Collection
+from typing import Collection
 
 from .manifest import Manifest, all_versions, contents, seen_from
 from .peers import Peers, Trouble
@@ -36,30 +36,33 @@ def for_safety(peers: Peers, nodes: Collection[int], snapshot: str, manifest: Ma
                 if held.keys() - holders
                 else "no second node answers"
             )
-    _pass_along(peers, manifest, chains)
+    pass_along(peers, manifest, chains)
 
 
 def for_members(
-    peers: Peers,
-    nodes: Collection[int],
-    snapshot: str,
-    manifest: Manifest,
-    places: dict[int, int],
-    announce: Callable[[int], None],
-) -> None:
-    """`places` has each member's. Each gets all that it will see."""
-    held, _ = _offer(peers, nodes, snapshot, manifest)
-    if absent := places.keys() - held.keys():
-        held.update(
-            {node: set(peers.call(node, "offer", snapshot, manifest)[0]) for node in absent}
-        )
+    peers: Peers, nodes: Collection[int], snapshot: str, manifest: Manifest, places: dict[int, int]
+) -> dict[str, list[int]]:
+    """The chains that bring each member all that it will see at its place."""
+    held, room = _offer(peers, nodes, snapshot, manifest)
+    for node in places.keys() - held.keys():  # This time its error is raised.
+        found, room[node] = peers.call(node, "offer", snapshot, manifest)
+        held[node] = set(found)
     chains: dict[str, list[int]] = {}
     for node, place in places.items():
-        for content in contents(seen_from(manifest, place).values()).keys() - held[node]:
+        sizes = contents(seen_from(manifest, place).values())
+        lacking = [content for content in sizes if content not in held[node]]
+        for content in lacking:
             chains.setdefault(content, _holders(held, content)[:1]).append(node)
+        # Without these it cannot resume, so they may take the room that is kept for the next save.
+        needed = sum(sizes[content] for content in lacking)
+        if lacking and needed > room[node] + manifest["saved_bytes"]:
+            raise Trouble(f"{peers.name(node)} has no room for {needed / 1e6:,.0f} MB of them")
+    return chains
+
+
+def size_of(manifest: Manifest, chains: dict[str, list[int]]) -> int:
     sizes = contents(all_versions(manifest))
-    announce(sum(sizes[content] for content in chains))
-    _pass_along(peers, manifest, chains)
+    return sum(sizes[content] for content in chains)
 
 
 def _offer(
@@ -76,7 +79,7 @@ def _holders(held: dict[int, set[str]], content: str) -> list[int]:
     raise Incomplete("some of its files are on no node that answers")
 
 
-def _pass_along(peers: Peers, manifest: Manifest, chains: dict[str, list[int]]) -> None:
+def pass_along(peers: Peers, manifest: Manifest, chains: dict[str, list[int]]) -> None:
     """All nodes fetch in one order, so that none waits for a node that waits for it."""
     sizes = contents(all_versions(manifest))
     sources: dict[int, dict[int, list[tuple[str, int]]]] = defaultdict(lambda: defaultdict(list))

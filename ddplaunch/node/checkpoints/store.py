@@ -14,7 +14,7 @@ import os
 import shutil
 import threading
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, Collection, Iterable, Iterator
+from typing import Any, BinaryIO, Callable, Collection, Iterable, Iterator
 
 from .manifest import Manifest, all_versions, contents
 
@@ -187,8 +187,10 @@ class Store:
                 os.unlink(path)
 
 
-def blocks_of(file: BinaryIO) -> Iterator[bytes]:
-    return iter(lambda: file.read(BLOCK), b"")
+def blocks_of(file: BinaryIO, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
+    while block := file.read(BLOCK):
+        check()
+        yield block
 
 
 def digest_of(blocks: Iterable[bytes]) -> str:

@@ -37,15 +37,15 @@ def falls_back(order: Order, failure: Failure) -> bool:
     culprit = failure["culprit"]
     gave_up = culprit["kind"] == "rank" and (culprit["message"] or (culprit["code"] or 0) > 0)
     snapshots = order["snapshots"]
-    return bool(gave_up and _is_early(order, failure) and snapshots[1:] and snapshots[0]["files"])
+    has_other = snapshots[1:] and snapshots[0]["files"]
+    return bool(gave_up and has_other and _is_early(order, failure) and not _blames_node(failure))
 
 
 def node_at_fault(job: Job, failure: Failure, history: list[FailedAttempt]) -> int | None:
     culprit = failure["culprit"]
-    said = "\n".join([culprit["message"], culprit["tail"][-2000:], *culprit["evidence"]])
     twice = [past["node"] for past in history[-2:]] == [culprit["node"]] * 2
     names = [peer["name"] for peer in job["peers"]]
-    is_at_fault = culprit["node"] in names and (twice or _NODE_AT_FAULT.search(said))
+    is_at_fault = culprit["node"] in names and (twice or _blames_node(failure))
     return names.index(culprit["node"]) if is_at_fault else None
 
 
@@ -91,3 +91,9 @@ def describe_changes(job: Job, last: Lineup, lineup: Lineup, at_fault: int | Non
 def _is_early(order: Order, failure: Failure) -> bool:
     saved = bool(order["snapshots"]) and order["snapshots"][0]["id"] != order["resumed_from"]
     return failure["seconds"] < EARLY and not saved
+
+
+def _blames_node(failure: Failure) -> bool:
+    culprit = failure["culprit"]
+    said = "\n".join([culprit["message"], culprit["tail"][-2000:], *culprit["evidence"]])
+    return bool(_NODE_AT_FAULT.search(said))

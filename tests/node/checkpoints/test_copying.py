@@ -202,3 +202,72 @@ def test_through_ssh_ports_a_spare_resumes_in_place_of_the_head(cluster):
     job.resumes(1)
     assert seen(hosts[1]) == seen(hosts[2]) == {"model": "m" * 3_000_000}
     job.end()
+
+
+@pytest.mark.parametrize("first_run", ["finishes", "is stopped"])
+def test_a_typo_in_the_script_costs_no_checkpoint(cluster, first_run):
+    job = Job(cluster, restarts=1).start()
+    for text in ("'old'", "'newest'"):
+        job.save(0, {"out/model": text})
+        assert job.is_safe(files=1, size=len(text) - 2)
+    if first_run == "finishes":
+        job.end()
+    else:
+        assert cluster.ddplaunch("down").returncode == 0
+    job.start().stage.tell(1, "raise NameError('typo')")
+    job.resumes(1)
+    job.stage.tell(1, "raise NameError('typo')")
+    assert job.up.wait() == 1
+    assert seen(job.hosts[0]) == {"model": "newest" if first_run == "finishes" else "old"}
+    job.start()
+    assert [seen(host) for host in job.hosts] == [{"model": "newest"}] * 2
+    job.end()
+
+
+def test_a_restore_that_fails_says_why_and_leaves_the_files_as_they_are(cluster):
+    job = Job(cluster, restarts=1)
+    head, other = job.hosts
+    head.run("mkdir out; head -c 15000000 /dev/zero > out/model")
+    other.run("mkdir .ddplaunch; chmod 555 .ddplaunch")
+    assert "gpu2: Permission denied" in cluster.ddplaunch("up").stderr
+    other.run("chmod 755 .ddplaunch")
+    other.mount_ext4("~/.ddplaunch", 16)
+    assert "gpu2 has no room for 15 MB" in cluster.ddplaunch("up").stderr
+    assert (list(seen(head)), set_aside(head)) == (["model"], {})
+
+
+def test_a_shard_is_not_mixed_with_that_of_a_rank_that_crashed_before_its_save(cluster):
+    job = Job(cluster).start()
+    job.do(0, "signal.signal(15, lambda *_: (open('out/0', 'w').write('2'), sys.exit()))")
+    job.stage.tell(1, "os.mkdir('out'); open('out/1', 'w').write('1' * 999)")
+    job.save(0, {"out/0": "'1' * 999"})
+    assert job.is_safe(files=2, size=1998)
+    job.save(0, {"out/note": "'n'"})
+    assert job.is_safe(files=3, size=1999)
+    job.stage.tell(1, CRASH)
+    job.resumes(1)
+    assert seen(job.hosts[1]) == {"0": "1" * 999, "1": "1" * 999, "note": "n"}
+    job.end()
+
+
+def test_a_file_that_is_always_rewritten_holds_no_snapshot_up(cluster):
+    job = Job(cluster).start()
+    job.save(0, {"out/model": "'weights'"})
+    beat = "open('beat', 'w').write('!'), os.replace('beat', 'out/progress'), time.sleep(0.05)"
+    loop = f"lambda: [({beat}) for _ in iter(int, 1)]"
+    job.do(0, f"import threading; threading.Thread(target={loop}, daemon=True).start()")
+    assert job.is_safe(files=2, size=8)
+    job.stage.tell(1, CRASH)
+    job.resumes(1)
+    assert seen(job.hosts[1]) == {"model": "weights", "progress": "!"}
+    job.end()
+
+
+def test_checkpoints_may_lie_on_a_volume_of_their_own(cluster):
+    job = Job(cluster)
+    job.hosts[0].mount_ext4("~/out", 16)
+    job.hosts[0].run("mkdir -p out/locked; chmod 0 out/locked")
+    job.start().stage.tell(0, f"open('out/model', 'w').write('torn'); {CRASH}")
+    job.resumes(1)
+    assert job.hosts[0].run("cat out/.ddplaunch-set-aside/*/out/model").stdout == "torn"
+    job.end()

@@ -37,7 +37,7 @@ class Watcher(Protocol):
 
     def ranks_starting(self) -> None: ...
 
-    def ranks_ended(self, first_end: float, orderly: bool) -> None: ...
+    def ranks_ended(self, first_end: float, orderly: bool, finished: bool) -> None: ...
 
 
 class Attempt:
@@ -92,7 +92,9 @@ class Attempt:
         self._pump.flush()
         if self._watcher and torchrun:
             first_end = min(rank.ended_at or time.monotonic() for rank in self.ranks)
-            self._watcher.ranks_ended(first_end, all(rank.left_in_order for rank in self.ranks))
+            orderly = all(rank.left_in_order for rank in self.ranks)
+            unasked = not any(rank.signals for rank in self.ranks)
+            self._watcher.ranks_ended(first_end, orderly, finished=orderly and unasked)
         self._busy = False
         self._changed.notify()
 
