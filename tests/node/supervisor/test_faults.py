@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.faults import FAULTS, MOMENTS, trial
+from tests.support.recovery import RECOVERIES, recovery_trial
+from tests.support.summing_job import LAYOUTS
 
 QUICK = {
     *((fault, "running") for fault in FAULTS),
@@ -31,3 +33,10 @@ def test_the_head_supervisor_killed_ends_the_run_everywhere(cluster):
 @pytest.mark.parametrize("fault", ["exit code", "SIGKILL"])
 def test_ranks_that_lose_their_peer_in_a_collective_are_not_blamed(cluster, fault):
     trial(cluster, fault, "running", gloo=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("fault", RECOVERIES)
+def test_a_run_resumes_to_the_same_weights_and_leaves_nothing(cluster, fault, layout):
+    recovery_trial(cluster, fault, layout)
