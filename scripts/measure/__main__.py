@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 
-from scripts.measure import commands, scale, syncing, training
+from scripts.measure import commands, copying, recovering, scale, syncing, training
 from scripts.measure.table import HEAD, ROUNDS
 from tests.support.cluster import unavailable
 
@@ -13,6 +13,10 @@ GROUPS = {
     "start": training.start,
     "failure": training.failure,
     "restart": training.restart,
+    "power": recovering.power,
+    "lost": recovering.lost,
+    "copies": copying.copies,
+    "overhead": copying.overhead,
     "logs": training.logs,
     "exec": scale.execute,
     "scale": scale.growth,

@@ -152,6 +152,8 @@ def _errands(rig, files, size):
     rig.time(DDPLAUNCH, "sync")
     work = f"`sync`, {files} unchanged files, {nodes}"
     yield _both(rig, work, "sync", "d.sync_code(d.load_spec())")
+    for host in rig.hosts:  # `pull` first watches a file that was written a moment ago.
+        host.run("touch -d '1 minute ago' work/last.pt")
     words = f"pull last.pt -o by-cli-{size}"
     call = f"d.pull_files(d.load_spec(), ['last.pt'], 'by-api-{size}')"
     yield _both(rig, f"`pull`, {size} MB from each of {nodes}", words, call, rounds=1)

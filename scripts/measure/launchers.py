@@ -7,6 +7,8 @@ import sys
 from scripts.measure.rig import PEERS
 
 DDPLAUNCH = f"{sys.prefix}/bin/ddplaunch"
+# In a store that attempts share, gloo finds the addresses of the ranks that have died.
+OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
 _ports = itertools.count(29500)
 
 
@@ -17,6 +19,17 @@ def ddplaunch(rig, procs, *job, **keys):
 
 def warm(rig, procs, *job, **keys):
     return ddplaunch(rig, procs, *job, start="warm", **keys)
+
+
+def apart(rig, *job, spares=0, **keys):
+    """Runs saving_job.py in each node's own home. Only the marks are shared."""
+    for host in rig.hosts:
+        host.run(f"cp {rig.project}/saving_job.py . && ln -sfn {rig.project}/marks marks")
+    entries = [host.entry for host in rig.hosts]
+    nodes = len(entries) - spares
+    usual = {"nodes": entries[:nodes], "spares": entries[nodes:], "checkpoints": "out/"}
+    rig.spec(run=["saving_job.py", *job], workdir="~", **usual | keys)
+    return [DDPLAUNCH, "up"]
 
 
 def pdsh(rig, command):
@@ -30,13 +43,23 @@ def torchrun(rig, procs, *job, restarts=0):
     variables = ""
     if restarts:
         flags = f"--max_restarts {restarts} --rdzv_backend c10d --rdzv_endpoint {head}:{port}"
-        # In a store that attempts share, gloo finds the addresses of the ranks that have died.
-        variables = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
+        variables = OWN_STORE
     return pdsh(
         rig,
         f"cd {shlex.quote(str(rig.project))} && {variables}"
         f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {len(rig.hosts)}"
         f" --nproc_per_node {procs} {flags} job.py {shlex.join(job)}",
+    )
+
+
+def elastic(rig, *job, spares, restarts):
+    """Runs saving_job.py in the shared folder. The spares wait at the rendezvous."""
+    return pdsh(
+        rig,
+        f"cd {shlex.quote(str(rig.project))} && OMP_NUM_THREADS=1 {OWN_STORE}"
+        f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {len(rig.hosts) - spares}"
+        f" --max_restarts {restarts} --rdzv_backend c10d"
+        f" --rdzv_endpoint {rig.hosts[0].address}:{next(_ports)} saving_job.py {shlex.join(job)}",
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.support.cluster import Cluster, wait_until
 from tests.support.cluster.files import CHECKOUT, LOOPBACK
+from tests.support.cluster.namespace import run
 
 PEERS = CHECKOUT / ".venv-peers"
 PATIENCE = 180
@@ -22,7 +23,8 @@ class Rig(Cluster):
     def __init__(self, nodes, *, jump=False):
         super().__init__()
         self.project.chmod(0o777)
-        shutil.copy(Path(__file__).with_name("job.py"), self.project)
+        for job in ("job.py", "saving_job.py"):
+            shutil.copy(Path(__file__).with_name(job), self.project)
         (self.home / ".ssh/config").write_text("User ubuntu\n")
         self._behind = self.jump_host() if jump else None
         self.grow(nodes)
@@ -36,6 +38,13 @@ class Rig(Cluster):
         for machine in (self.launcher, *self.hosts):
             hosts = Path(f"/proc/{machine.namespace.pid}/root/etc/hosts")
             hosts.write_text(LOOPBACK + "\n".join(names) + "\n")
+
+    def limit_links(self, rate):
+        """Each node's, in both directions."""
+        shape = f"root tbf rate {rate} burst 1m latency 20ms".split()
+        for host in self.hosts:
+            for end, device in ((host.namespace, "eth0"), (host.switch, host.ports[self.lan])):
+                run(end.enter("tc", "qdisc", "replace", "dev", device, *shape))
 
     def spec(self, **keys):
         return super().spec(**{"workdir": str(self.project), **keys})
@@ -82,9 +91,13 @@ class Program:
     def output(self):
         return self._log.read_text(errors="replace")
 
+    @property
+    def elapsed(self):
+        return time.time() - self.began
+
     def reach(self, mark, count=1):
         """When the job wrote `mark` for the `count`th time."""
-        while len(times := self._times(mark)) < count:
+        while len(times := self.times(mark)) < count:
             self._expect(not self.process.poll(), f"did not reach `{mark}`")
             time.sleep(0.05)
         return sorted(times)[count - 1] - self.began
@@ -103,7 +116,7 @@ class Program:
         self.megabytes = megabytes(self.process.pid, "status", "VmHWM") or self.megabytes
         return self.megabytes
 
-    def _times(self, mark):
+    def times(self, mark):
         with suppress(FileNotFoundError):
             return [float(line) for line in (self._marks / mark).read_text().split()]
         return []

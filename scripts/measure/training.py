@@ -51,9 +51,11 @@ def restart():
             return program.reach("recovered", 8) - program.reach("raised")
 
     with Rig(2) as rig:
-        ours, theirs = in_turn(*(partial(to_training_again, x) for x in (warm, torchrun)))
-    work = "a rank raises, to training again, with `start: warm` (2 × 4)"
-    yield faster(work, ours, "torchrun --max_restarts", theirs, 2)
+        launchers = (ddplaunch, warm, torchrun)
+        cold, forked, theirs = in_turn(*(partial(to_training_again, x) for x in launchers))
+    peer = "torchrun --max_restarts"
+    yield faster("a rank raises, to training again (2 × 4)", cold, peer, theirs, 1.5)
+    yield faster("the same with `start: warm`", forked, peer, theirs, 2)
 
 
 def logs():
