@@ -297,6 +297,12 @@ class Folder:
                 check()
                 if path not in files and path not in self._logs.known:
                     self._put(path, version)
+            for path, version in wanted.items():  # Scripts pick the newest folder by its time.
+                if version["content"] == FOLDER:
+                    with suppress(PermissionError):  # A volume that is root's.
+                        os.utime(
+                            f"{self._workdir}/{path}", ns=(version["modified"], version["modified"])
+                        )
             self.state.update({"place": place, "attempt": attempt, "deleted": {}})
             self._captured, self._deleted = {}, []
         finally:

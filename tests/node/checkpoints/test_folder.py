@@ -88,6 +88,7 @@ def test_globs_links_modes_and_odd_names_come_back(tmp_path, store):
     (tmp_path / odd).chmod(0o640)
     (tmp_path / "step-last").symlink_to("step-1")
     (tmp_path / "train.py").touch()
+    os.utime(tmp_path / "step-1", (1, 1))
     folder = running(tmp_path, store, "step-*")
     files, modified = captured(folder), (tmp_path / odd).stat().st_mtime_ns
     assert sorted(files) == ["step-1", odd, "step-last"]
@@ -96,6 +97,7 @@ def test_globs_links_modes_and_odd_names_come_back(tmp_path, store):
     [aside] = restore(folder, files)
     status = (tmp_path / odd).stat()
     assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o640, modified)
+    assert ((tmp_path / "step-1").stat().st_mtime, look(folder)["changes"]) == (1, 0)
     assert os.readlink(tmp_path / "step-last") == "step-1"
     assert (tmp_path / aside / odd.replace("-1", "-2")).read_text() == "weights"
     assert not (tmp_path / "step-2").exists()
