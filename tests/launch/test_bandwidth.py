@@ -35,7 +35,8 @@ def test_a_slow_node_is_named_and_nothing_is_left(cluster):
         limit(cluster.host(name), megabits)
     cluster.write("statistics.py", "raise SystemExit('imported from the workdir')")
     cluster.write("train.py", "")
-    cluster.spec(run="train.py", setup="touch set-up", on_exit="touch ended", restarts=2)
+    recovery = {"on_exit": "touch ended", "restarts": 2, "checkpoints": "out/"}
+    cluster.spec(run="train.py", setup="touch set-up", **recovery)
     before = files(cluster)
     report = measured(cluster)
     found = report["bandwidth"]

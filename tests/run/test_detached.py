@@ -70,6 +70,8 @@ def test_down_with_a_dead_node_stops_the_others_and_names_it(cluster):
     down = cluster.ddplaunch("down")
     assert (down.returncode, "✗ gpu1" in down.stderr) == (3, True)
     assert not pids(stage.hosts[1], "guard")
+    stage.hosts[0].firewall()
+    assert cluster.ddplaunch("down").returncode == 0  # It clears up what the killed ones have left.
 
 
 def test_an_attached_launcher_reconnects_after_its_network_was_cut(cluster):
