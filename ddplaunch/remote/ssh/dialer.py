@@ -111,7 +111,7 @@ class Dialer:
         credentials: Credentials,
         deadline: Deadline,
     ) -> SshConnection:
-        session = Session(wire, settings, known.key_types(), deadline)
+        session = Session(wire, settings, known.key_types(), deadline, self._tell)
         steps = {
             "sock": wire,
             "transport_factory": lambda *_, **__: session,
@@ -214,6 +214,10 @@ def _explain(error: Exception, session: Session, settings: Settings) -> Failure:
         return Failure(
             f"It shares no algorithm with this machine: {error}.",
             "Allow curve25519-sha256, AES and an Ed25519, ECDSA or RSA host key at both ends.",
+        )
+    if session.sign_in_link and isinstance(error, TimeoutError):
+        return Failure(
+            "It waits for a sign-in in the browser.", f"Visit {session.sign_in_link} and try again."
         )
     if session.remote_version:
         if isinstance(error, TimeoutError):

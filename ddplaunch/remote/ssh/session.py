@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import logging
 import queue
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -23,6 +24,9 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 WINDOW = 4 << 20  # What a channel may have in flight, and so what an unread one costs.
 PACKET = 128 << 10
+SIGN_IN_SECONDS = 180.0
+# Tailscale SSH sends this as a banner, and holds the login until the page has been visited.
+_SIGN_IN = re.compile(rb"To authenticate, visit:\s*(https?://[!-~]+)")
 LOGIN_REPLIES = (
     common.MSG_SERVICE_ACCEPT,
     common.MSG_USERAUTH_FAILURE,
@@ -89,18 +93,26 @@ class Session(paramiko.Transport):
     server_extensions: dict[str, bytes]
 
     def __init__(
-        self, wire: Wire, settings: Settings, key_types: Sequence[str], deadline: Deadline
+        self,
+        wire: Wire,
+        settings: Settings,
+        key_types: Sequence[str],
+        deadline: Deadline,
+        tell: Callable[[str], None],
     ) -> None:
         stream: Any = wire
         super().__init__(stream, WINDOW, PACKET, packetizer_class=_PacketizerWithoutTimer)
         self.name = f"ssh-{settings.hostname}"
         self.wire = wire
+        self.sign_in_link = ""
+        self._hostname = settings.hostname
+        self._tell = tell
         self._deadline = deadline
         self._key_types = key_types
         self._replies: queue.SimpleQueue[tuple[int, paramiko.Message] | None] = queue.SimpleQueue()
         for kind in LOGIN_REPLIES:
             self._handler_table[kind] = partial(self._queue_reply, kind)
-        self._handler_table[common.MSG_USERAUTH_BANNER] = lambda _: None
+        self._handler_table[common.MSG_USERAUTH_BANNER] = self._read_banner
         offer = self.get_security_options()
         ciphers = _allowed(offer.ciphers, settings.get("ciphers"))
         offer.ciphers = sorted(ciphers, key=lambda name: "gcm" not in name)
@@ -132,6 +144,12 @@ class Session(paramiko.Transport):
         self.wire.close()
         if self.is_alive() and self is not threading.current_thread():
             self.join(0.5)
+
+    def _read_banner(self, message: paramiko.Message) -> None:
+        if not self.sign_in_link and (link := _SIGN_IN.search(message.get_binary())):
+            self.sign_in_link = link[1].decode()
+            self._deadline.extend(SIGN_IN_SECONDS)
+            self._tell(f"{self._hostname} waits for you to sign in at {self.sign_in_link}")
 
     def _queue_reply(self, kind: int, message: paramiko.Message) -> None:
         self._replies.put((kind, message))

@@ -38,6 +38,9 @@ class Deadline:
         self._clock = clock
         self._end = clock.now() + seconds
 
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
+
     def allows(self, seconds: float) -> bool:
         return self._clock.now() + seconds < self._end
 
