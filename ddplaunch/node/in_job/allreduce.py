@@ -52,6 +52,8 @@ def main(backend: str) -> None:
     os.environ.update(
         NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE="/dev/stdout"
     )
+    # Between two nodes a tree sends less than the formula assumes, and so overstates the link.
+    os.environ["NCCL_ALGO"] = "Ring"
     import torch
     import torch.distributed as dist
 
