@@ -10,3 +10,7 @@ def size(amount: float, binary: bool = False) -> str:
         del units[0]
     number = f"{amount:.0f}" if units[0] == "B" else f"{amount:.1f}"
     return f"{number.removesuffix('.0') if binary else number} {units[0]}"
+
+
+def link_speed(megabits: int) -> str:
+    return f"{megabits / 1000:g} Gbit/s"

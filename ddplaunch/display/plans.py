@@ -69,6 +69,8 @@ def check_text(checked: Checked) -> str:
         versions = facts["python_version"] or "-", facts["torch"] or "-"
         rows.append((node.name, route.address, route.interface, gpus, str(share.procs), *versions))
     nodes = table(("node", "address", "interface", "GPUs", "ranks", "python", "torch"), rows)
+    if checked.passed:
+        nodes += f"\n{clean(survey.summary)}"
     if checked.bandwidth:
         nodes += f"\n\n{bandwidth_text(checked.bandwidth)}"
     return f"{plan_text(checked.plan)}\n\n{nodes}" if checked.passed else nodes

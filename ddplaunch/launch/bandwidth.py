@@ -56,7 +56,10 @@ def measure(
     """`launch` starts a spec on `cluster`. What goes wrong is returned, not raised."""
     nodes = len(spec.nodes)
     shares, facts = found.shares[:nodes], found.facts[:nodes]
-    on_gpus = all(share.gpus and one["cuda"] for share, one in zip(shares, facts, strict=True))
+    on_gpus = all(
+        share.gpus and (one["cuda"] or one["gpus"]["amd"])
+        for share, one in zip(shares, facts, strict=True)
+    )
     backend = "nccl" if on_gpus else "gloo"
     for node in spec.nodes:
         cluster.listener(Step(node.name, "measuring bandwidth"))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ddplaunch.errors import ClusterError, Problem
+from ddplaunch.events import Listener, ignore
 from ddplaunch.node.facts import gpus
 from ddplaunch.node.runs.stop import clean_dead_runs
 from ddplaunch.node.state import locks
@@ -18,6 +19,7 @@ from ddplaunch.run.record.folder import find_record
 from ddplaunch.spec.resolved import Spec
 
 PATIENCE = 3.0
+_WAKING = "Waiting for nvidia-smi, which is slow when the driver has to wake each GPU."
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,29 @@ class Holder:
         return Problem(self.node, what, fix)
 
 
-def claim(spec: Spec, agents: Sequence[Agent], run: str, prepared: bool) -> None:
+def claim(
+    spec: Spec, agents: Sequence[Agent], run: str, prepared: bool, listener: Listener = ignore
+) -> None:
     """Lock the spec and its GPUs on every node, until the agents or their supervisors end."""
-    wanted = _locks(spec, agents, prepared)
+    listed = each(lambda agent: _gpus(agent, [prepared], listener), agents)
+    # Until `activate` can run, it is not known which GPUs it will leave.
+    sure = (prepared or not a.node.activate or isinstance(a.node.gpus, tuple) for a in agents)
+    known = [own if is_sure else gpus.none() for own, is_sure in zip(listed, sure, strict=True)]
+    wanted = _locks(spec, agents, known)
+    unwanted = {
+        agent: [lock for gpu in own["devices"] if (lock := _gpu_lock(gpu)) not in wanted[agent]]
+        for agent, own in zip(agents, listed, strict=True)
+    }
     from_here = locks.origin_lock(origin(spec))
 
     def take(agent: Agent) -> list[locks.Conflict]:
         cleaning = agent.begin(clean_dead_runs, node_key(spec, agent.node))
         marking = agent.begin(locks.mark, run, from_here)
+        releasing = agent.begin(locks.release, unwanted[agent])  # `setup` may have chosen others.
         conflicts = agent.begin(locks.claim, run, list(wanted[agent]))
         cleaning.result()
         marking.result()
+        releasing.result()
         return conflicts.result()
 
     deadline = time.monotonic() + PATIENCE
@@ -78,33 +92,47 @@ def claim(spec: Spec, agents: Sequence[Agent], run: str, prepared: bool) -> None
         time.sleep(0.1)
 
 
-def holders(spec: Spec, agents: Sequence[Agent], prepared: bool) -> list[Holder]:
+def holders(
+    spec: Spec, agents: Sequence[Agent], prepared: bool, listener: Listener = ignore
+) -> list[Holder]:
     """Those for which `claim` would be refused."""
-    wanted = _locks(spec, agents, prepared)
+    tries = [True] if prepared else [True, False]  # `activate` may work before `sync` has run.
+    wanted = _locks(spec, agents, each(lambda agent: _gpus(agent, tries, listener), agents))
     return _holders(spec, wanted, each(lambda a: a.call(locks.peek, list(wanted[a])), agents))
 
 
-def _locks(
-    spec: Spec, agents: Sequence[Agent], prepared: bool
-) -> dict[Agent, dict[str, int | None]]:
-    """Each node's locks, with the index of the GPU that each stands for."""
-
-    def query(agent: Agent) -> gpus.Gpus:
+def _gpus(agent: Agent, tries: list[bool], listener: Listener) -> gpus.Gpus:
+    """`tries` are the values of `prepared` to ask with, until one works."""
+    for prepared in tries:
         try:
-            return agent.call(gpus.query, prepared)
+            call = agent.begin(gpus.query, prepared)
+            for _ in call:
+                fix = "Turn persistence mode on: `sudo nvidia-smi -pm 1`."
+                listener(Problem(agent.node.name, _WAKING, fix, warning=True))
+            return call.result()
         except LinkLost:
             raise
         except ClusterError:  # The checks report it, together with all else that is wrong.
-            return {"devices": [], "visible": None, "driver": None, "error": None}
+            continue
+    return gpus.none()
 
-    shares = devices.assign(spec.machines, each(query, agents))
-    return {
-        agent: {
-            locks.spec_lock(node_key(spec, agent.node)): None,
-            **{f"gpu {gpu['uuid']}": gpu["index"] for gpu in share.gpus},
-        }
-        for agent, share in zip(agents, shares, strict=True)
-    }
+
+def _locks(
+    spec: Spec, agents: Sequence[Agent], listed: Sequence[gpus.Gpus]
+) -> dict[Agent, dict[str, int | None]]:
+    """Each node's locks, with the index of the GPU that each stands for."""
+    wanted: dict[Agent, dict[str, int | None]] = {}
+    takers: dict[tuple[object, str], Agent] = {}  # Of entries that share a GPU, the first locks it.
+    for agent, share in zip(agents, devices.assign(spec.machines, listed), strict=True):
+        wanted[agent] = {locks.spec_lock(node_key(spec, agent.node)): None}
+        for gpu in share.gpus:
+            if takers.setdefault((devices.machine(agent.node), gpu["uuid"]), agent) is agent:
+                wanted[agent][_gpu_lock(gpu)] = gpu["index"]
+    return wanted
+
+
+def _gpu_lock(gpu: gpus.Gpu) -> str:
+    return f"gpu {gpu['uuid']}"
 
 
 def _holders(

@@ -101,7 +101,7 @@ def check(
         raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
     with Cluster(listener, ask) as cluster:
         agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
-        held = [holder.problem for holder in claim.holders(spec, agents, prepared)]
+        held = [holder.problem for holder in claim.holders(spec, agents, prepared, listener)]
         found = _inspect(cluster, spec, agents, prepared, skip_checks)
         _, plan = _plan(cluster, spec, agents, "RUN", found)
         checked = Checked(plan, found, (*held, *found.problems))
@@ -133,7 +133,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         prepared = not options.prepares(spec)
         if options.replace:
             stop_old_runs(cluster, spec, agents, scan, options)
-        claim.claim(spec, agents, run, prepared)
+        claim.claim(spec, agents, run, prepared, listener)
         if scan:
             push(scan, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
         if options.setup:
@@ -149,6 +149,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         changes = drift.node_drift(before.facts, facts) if before else ()
         for warning in (*found.problems, *changes):
             listener(warning)
+        listener(Notice(found.summary))
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
             tunnels.open_all(spec, run, agents, found, listener)
         plan, shown = _plan(cluster, spec, agents, run, found)

@@ -21,13 +21,18 @@ def assign(nodes: Sequence[Node], gpus: Sequence[Gpus]) -> list[Share]:
     """An entry that asks for too many GPUs gets those that there are. A check then refuses it."""
     machines: defaultdict[object, dict[int, tuple[Node, Gpus]]] = defaultdict(dict)
     for position, (node, found) in enumerate(zip(nodes, gpus, strict=True)):
-        machines[machine(node)][position] = node, found
+        machines[nccl_host(node)][position] = node, found
     given = {key: got for entries in machines.values() for key, got in _split(entries).items()}
     return [_share(node, gpus[position], given[position]) for position, node in enumerate(nodes)]
 
 
 def machine(node: Node) -> object:
     return "local" if node.local else (node.host, node.ssh_port or 22, node.jump)
+
+
+def nccl_host(node: Node) -> object:
+    """NCCL takes entries with different host ids for two machines, so they may share a GPU."""
+    return machine(node), node.env.get("NCCL_HOSTID")
 
 
 def visible_gpus(gpus: Gpus) -> list[Gpu]:
@@ -59,10 +64,23 @@ def _split(entries: dict[int, tuple[Node, Gpus]]) -> dict[int, list[Gpu]]:
 
 
 def _share(node: Node, gpus: Gpus, given: list[Gpu]) -> Share:
+    if gpus["error"] and not given and node.gpus not in ("auto", 0, ()):
+        return _on_trust(node)
     env = {}
     if node.gpus != "auto" or given != visible_gpus(gpus):
         names = (str(gpu["index"]) if gpu["index"] >= 0 else gpu["uuid"] for gpu in given)
         env["CUDA_VISIBLE_DEVICES"] = ",".join(names)
-        if given:
+        if gpus["amd"]:
+            env["HIP_VISIBLE_DEVICES"] = env["CUDA_VISIBLE_DEVICES"]  # HIP reads this one first.
+        elif given:
             env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # CUDA's own order is the fastest first.
     return Share(tuple(given), len(given) or 1 if node.procs == "auto" else node.procs, env)
+
+
+def _on_trust(node: Node) -> Share:
+    """Where the GPUs could not be listed, the spec's word for them stands."""
+    env, count = {}, node.gpus if isinstance(node.gpus, int) else len(node.gpus)
+    if isinstance(node.gpus, tuple):
+        indices = ",".join(map(str, node.gpus))
+        env = {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return Share((), count if node.procs == "auto" else node.procs, env)

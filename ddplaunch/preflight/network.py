@@ -21,6 +21,7 @@ MAX_CANDIDATES = 24
 USUAL_PORT = 29500
 GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
 _BRIDGES = ("docker", "br-", "veth", "virbr", "cni", "flannel", "cali", "lxc", "lxd", "podman")
+_OVERLAYS = ("tailscale", "zt", "wg", "tun", "tap", "nebula", "ham")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,17 @@ class Host:
             selections[NCCL] = [name for name in up if _nccl_selects(nccl, name)]
         return selections
 
+    @cached_property
+    def presets(self) -> dict[str, list[str]]:
+        """The interfaces that the node's own variables select. Unlike the spec's, they may lose."""
+        up = list(dict.fromkeys(own["interface"] for own in self.facts["addresses"]))
+        values = {name: preset["value"] for name, preset in self.facts["presets"].items()}
+        nccl, gloo = values.get(NCCL), values.get(GLOO, "").split(",")
+        return {
+            NCCL: [name for name in up if nccl and _nccl_selects(nccl, name)],
+            GLOO: gloo if set(gloo) <= set(up) else [],
+        }
+
     def setting(self, name: str) -> str:
         """A variable from `env` or `pass_env`, as the job will see it."""
         return self.facts["user_variables"].get(name, "")
@@ -134,6 +146,20 @@ class Network:
 
     def is_ambiguous(self, ip: str) -> bool:
         return len(self._owners.get(ip, ())) > 1
+
+    def cards(self, target: int) -> list[Address]:
+        """The candidates that are the first address of a real interface."""
+        return [
+            own
+            for own in self.candidates[target]
+            if not (
+                self.hosts[target].listed_before(own) or self._is_bridge(own) or is_overlay(own)
+            )
+        ]
+
+    def dials_at(self, target: int, address: Address) -> list[Dial]:
+        port = self.hosts[target].facts["port"]
+        return [Dial(source, target, address["ip"], port) for source in self._callers[target]]
 
     def direct_dials(self) -> Iterator[list[Dial]]:
         """Each list holds the dials from one node to one port of another, best address first."""
@@ -227,24 +253,28 @@ class Network:
     def _rank(self, host: Host, address: Address) -> tuple[int, ...]:
         """Lower is better."""
         ip = ip_address(address["ip"])
+        preset = host.presets[NCCL] or host.presets[GLOO]
         speed, members = self._subnets[subnet(address)]
         return (
             bool(host.listed_before(address)),
-            self.is_ambiguous(address["ip"]) or address["interface"].startswith(_BRIDGES),
+            self._is_bridge(address),
+            bool(preset) and address["interface"] not in preset,
             ip.is_global,
-            address["tunnel"],
+            is_overlay(address),
             -speed,
             -members,
             bool(host.login and host.login.hostname == address["ip"]),  # The management network.
             ip.version,
         )
 
+    def _is_bridge(self, address: Address) -> bool:
+        return self.is_ambiguous(address["ip"]) or address["interface"].startswith(_BRIDGES)
+
     def _dials_to(self, source: int, target: int, port: int) -> list[Dial]:
         return [Dial(source, target, own["ip"], port) for own in self.candidates[target]]
 
     def _failures(self, target: int, address: Address, outcomes: Outcomes) -> int:
-        port = self.hosts[target].facts["port"]
-        dials = (Dial(source, target, address["ip"], port) for source in self._callers[target])
+        dials = self.dials_at(target, address)
         return sum({OK: 0, SMALL_ONLY: 1}.get(outcomes.get(dial, ""), 2) for dial in dials)
 
     def _ssh_addresses(self, source: int, target: int) -> list[tuple[str, int]]:
@@ -275,6 +305,11 @@ class Network:
         family = "AF_INET6" if ":" in ip else "AF_INET"
         env = {NCCL: exact + interface, GLOO: interface, "NCCL_SOCKET_FAMILY": family}
         return Route(advertised, interface, env)
+
+
+def is_overlay(address: Address) -> bool:
+    """A VPN. Some pose as Ethernet cards, and the speed that any of them reports is made up."""
+    return address["tunnel"] or address["interface"].startswith(_OVERLAYS)
 
 
 def subnet(address: Address) -> IPv4Network | IPv6Network:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from ddplaunch.errors import Problem
 from ddplaunch.node.facts import probe
 from ddplaunch.node.facts.gather import Facts, gather, script_text
-from ddplaunch.preflight import checks, devices
-from ddplaunch.preflight.checks import infiniband, own_launcher
+from ddplaunch.preflight import checks, choice, devices
+from ddplaunch.preflight.checks import gpus, own_launcher, sockets
 from ddplaunch.preflight.checks.evidence import Evidence, Inspected, Probed
 from ddplaunch.preflight.checks.system import is_shared
 from ddplaunch.preflight.devices import Share
@@ -26,6 +26,7 @@ __all__ = ["Facts", "Route", "Survey", "survey"]
 # Both are over a second, which is when the kernel repeats a lost SYN.
 FIRST_TIMEOUT = 1.5
 SECOND_TIMEOUT = 2.0
+EXTRA_TIMEOUT = 0.3  # For an address that the job can do without.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Survey:
     shares: tuple[Share, ...]
     routes: tuple[Route, ...]
     problems: tuple[Problem, ...]
-    rdma: bool  # Whether NCCL is left free to use it.
+    rdma: bool  # Whether NCCL is expected to use it.
+    summary: str  # The GPUs, the interface, its speed and the transport.
     tunnels: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
 
     @property
@@ -88,28 +90,34 @@ def survey(
             again += network.ssh_dials()
             if port is None and not agents[0].call(probe.also_listen, USUAL_PORT):
                 again += network.head_dials(USUAL_PORT)
-        probed = Probed(network, dial_all(again, SECOND_TIMEOUT, stop_early=False))
+        # On a lossy path either try may fail, and one success is proof.
+        worked = {dial: end for dial, end in probed.outcomes.items() if end == probe.OK}
+        probed = Probed(network, dial_all(again, SECOND_TIMEOUT, stop_early=False) | worked)
+    elif late := sockets.undecided(probed, any(f["gpus"]["devices"] for f in facts.values())):
+        answers = dial_all(([dial] for dial in late), EXTRA_TIMEOUT, stop_early=False)
+        probed = Probed(network, {**probed.outcomes, **answers})
     clocks = each(_finish, agents)
     scripts = each(read_script, agents)
 
     found = [facts[agent] for agent in agents]
     shares = devices.assign(spec.machines, [one["gpus"] for one in found])
     set_by_user = [host.facts["user_variables"] for host in network.hosts]
-    nodes = tuple(map(Inspected, spec.machines, found, shares, set_by_user, clocks, scripts))
+    presets = [host.facts["presets"] for host in network.hosts]
+    nodes = tuple(
+        map(Inspected, spec.machines, found, shares, set_by_user, clocks, scripts, presets)
+    )
     evidence = Evidence(spec, nodes, probed, prepared)
-    rdma = infiniband.variables(evidence, skip)
-    routes = network.routes(probed.chosen)
+    chosen = choice.choose(evidence, skip)
+    uncounted = gpus.uncounted(evidence) if "driver" in skip else ()
     names = [node.name for node in spec.machines]
     tunnels = network.tunnels(probed.outcomes) if network.tunnelled else {}
     return Survey(
         tuple(found),
         tuple(replace(one.share, env=one.not_set_by_user(one.share.env)) for one in nodes),
-        tuple(
-            replace(route, env=one.not_set_by_user(route.env | rdma))
-            for route, one in zip(routes, nodes, strict=True)
-        ),
-        checks.run(evidence, skip),
-        rdma.get("NCCL_IB_DISABLE") != "1",
+        chosen.routes,
+        (*checks.run(evidence, skip), *uncounted),
+        chosen.rdma,
+        chosen.summary,
         {(names[source], names[target]): end for (source, target), end in tunnels.items()},
     )
 

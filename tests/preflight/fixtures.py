@@ -11,7 +11,14 @@ GIB = 1 << 30
 def gpus(count, visible=None, **changes):
     found = [{"index": n, "uuid": f"GPU-{n}", "name": "NVIDIA A100"} for n in range(count)]
     shown = None if visible is None else [found[n] for n in visible]
-    return {"devices": found, "visible": shown, "driver": "550.54.15", "error": None, **changes}
+    return {
+        "amd": False,
+        "devices": found,
+        "visible": shown,
+        "driver": "550.54.15",
+        "error": None,
+        **changes,
+    }
 
 
 def disk(**changes):
@@ -22,7 +29,13 @@ def disk(**changes):
 
 def rdma(*states, link="InfiniBand", openable=True, memlock=None, libraries=("libibverbs",)):
     ports = [
-        {"name": f"mlx5_{n}:1", "state": state, "link": link, "openable": openable}
+        {
+            "name": f"mlx5_{n}:1",
+            "state": state,
+            "link": link,
+            "speed": 100_000,
+            "openable": openable,
+        }
         for n, state in enumerate(states)
     ]
     return {"ports": ports, "memlock": memlock, "libraries": list(libraries)}
@@ -33,7 +46,7 @@ def address(interface, ip, speed=10_000, prefix=24, tunnel=False):
     return {"interface": interface, "ip": ip, "prefix": prefix, "speed": speed, **flags}
 
 
-def host(name, *addresses, login=None, **keys):
+def host(name, *addresses, login=None, presets=None, **keys):
     addresses = [address("lo", "127.0.0.1", prefix=8), *addresses]
     facts = {
         "namespace": name,
@@ -44,6 +57,10 @@ def host(name, *addresses, login=None, **keys):
         "token": name,
         "port_error": None,
         "user_variables": keys.get("env", {}),
+        "presets": {
+            name: {"value": value, "label": f"{name}={value} from /etc/nccl.conf"}
+            for name, value in (presets or {}).items()
+        },
     }
     return Host(Node(name, name, **keys), facts, login)
 
@@ -69,15 +86,24 @@ HEALTHY = {
     "disk": disk(),
     "shm": disk(type="tmpfs"),
     "open_files": 1 << 20,
-    "logout": {"kills": False, "removes_ipc": False},
+    "logout": {"kills": False},
 }
 
 
-def evidence(*changes, prepared=True, **job):
-    """Nodes a, b, c…, each with its changes to facts; `keys` and `clock` change the rest."""
+def evidence(*changes, prepared=True, outcome=lambda dial: "ok", **job):
+    """Nodes a, b, c…, each with its changes to facts; `keys`, `presets` and `clock` change the
+    rest. Each of `networks` is an interface, the start of its addresses, and optionally more."""
     names = "abcdefgh"[: len(changes)]
     hosts = [
-        host(name, address("eth0", f"10.0.0.{n}"), **change.get("keys", {}))
+        host(
+            name,
+            *(
+                address(card, f"{start}{n}", *more)
+                for card, start, *more in change.get("networks", [("eth0", "10.0.0.")])
+            ),
+            presets=change.get("presets"),
+            **change.get("keys", {}),
+        )
         for n, (name, change) in enumerate(zip(names, changes, strict=True), 1)
     ]
     facts = [{**HEALTHY, "hostname": n, **change} for n, change in zip(names, changes, strict=True)]
@@ -85,8 +111,9 @@ def evidence(*changes, prepared=True, **job):
     shares = devices.assign(nodes, [one["gpus"] for one in facts])
     clocks = [change.get("clock", (0, 0)) for change in changes]
     spec = Spec("job", "/", nodes, **{"run": ("train.py",), **job})
-    inspected = map(Inspected, nodes, facts, shares, [node.env for node in nodes], clocks)
-    return Evidence(spec, tuple(inspected), probed(hosts), prepared)
+    variables, presets = [node.env for node in nodes], [one.facts["presets"] for one in hosts]
+    inspected = map(Inspected, nodes, facts, shares, variables, clocks, [""] * len(nodes), presets)
+    return Evidence(spec, tuple(inspected), probed(hosts, outcome), prepared)
 
 
 def verdicts(evidence, skip=()):

@@ -3,9 +3,8 @@ import re
 import pytest
 
 from ddplaunch.preflight import checks
-from ddplaunch.preflight.checks import infiniband
 from ddplaunch.spec.resolved import Rendezvous
-from tests.preflight.fixtures import GIB, disk, evidence, gpus, rdma, verdicts
+from tests.preflight.fixtures import GIB, disk, evidence, gpus, verdicts
 from tests.support.cluster import CHECKOUT
 
 MISSING = {"kind": "missing", "path": None, "sha256": None}
@@ -14,7 +13,6 @@ NO_PYTHON = {**NO_TORCH, "python": None, "python_version": None}
 CPU_TORCH = {"cuda": None, "nccl": None}
 NO_DRIVER = gpus(0, driver=None, error="nvidia-smi failed: Driver/library version mismatch")
 C10D = Rendezvous("c10d")
-OFF = {"NCCL_IB_DISABLE": "1"}
 
 
 def load(used, *processes, exclusive=False):
@@ -64,8 +62,7 @@ def load(used, *processes, exclusive=False):
         ({"disk": disk(free=GIB // 2)}, "warns disk", "512 MiB"),
         ({"disk": disk(type="overlay")}, "warns throwaway-disk", "volume"),
         ({"open_files": 1024}, "warns open-files", "1024"),
-        ({"logout": {"kills": True, "removes_ipc": False}}, "warns logout", "KillUserProcesses"),
-        ({"logout": {"kills": False, "removes_ipc": True}}, "warns logout", "enable-linger"),
+        ({"logout": {"kills": True}}, "warns logout", "KillUserProcesses"),
         ({"keys": {"interface": "ib0"}}, "fails interface", "choose from: eth0"),
         ({"keys": {"interface": "eno2"}}, "fails interface", "down"),
         ({"keys": {"interface": "10.65.0.0/16"}}, "fails interface", "10.65.0.0/16"),
@@ -142,51 +139,6 @@ def test_restarts_need_checkpoints_or_a_shared_workdir():
     assert verdicts(evidence(*nfs, restarts=1)) == []
     other = on("nfs4", "nas:/home", "/you", "3")
     assert verdicts(evidence(*nfs, other, restarts=1)) == ["c fails shared-workdir"]
-
-
-UP = rdma("ACTIVE")
-EFA = rdma("ACTIVE", link="EFA", libraries=["libnccl-net"])
-ROCE = rdma("ACTIVE", link="Ethernet")
-HIDDEN = rdma("ACTIVE", openable=False)
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "expected", "variables"),
-    [
-        (UP, UP, [], {}),
-        (EFA, EFA, [], {}),
-        (ROCE, ROCE, [], {}),
-        (rdma(memlock=65536), rdma(), [], OFF),
-        (rdma("DOWN", memlock=65536), rdma("DOWN"), [], OFF),
-        (UP, rdma("DOWN"), ["b fails"], OFF),
-        (rdma("INIT"), rdma("INIT"), ["a fails", "b fails"], OFF),
-        (UP, rdma("ACTIVE", memlock=65536), ["b fails"], {}),
-        (UP, HIDDEN, ["b fails"], OFF),
-        (HIDDEN, HIDDEN, ["a warns", "b warns"], OFF),
-        (UP, rdma(), ["b fails"], OFF),
-        (ROCE, rdma(), ["b warns"], OFF),
-        (UP, ROCE, ["b fails"], {}),
-        (rdma("ACTIVE", "ACTIVE"), rdma("ACTIVE", "DOWN"), ["b warns"], {}),
-        (EFA, rdma("ACTIVE", link="EFA"), ["b warns"], {}),
-    ],
-)
-def test_infiniband(a, b, expected, variables):
-    auto = evidence({"rdma": a}, {"rdma": b})
-    assert verdicts(auto) == [f"{verdict} infiniband" for verdict in expected]
-    assert all("`infiniband: off`" in p.fix for p in checks.run(auto) if not p.warning)
-    assert infiniband.variables(auto) == variables
-    off = evidence({"rdma": a, "keys": {"infiniband": "off"}}, {"rdma": b})
-    assert verdicts(off) == []
-    assert infiniband.variables(off) == {**OFF, "NCCL_NET": "Socket"}
-
-
-def test_infiniband_that_is_demanded_tunnelled_or_not_needed():
-    assert verdicts(evidence({"keys": {"infiniband": "on"}})) == ["a fails infiniband"]
-    tunnelled = evidence({"rdma": EFA}, {"rdma": rdma("DOWN")}, network="ssh")
-    assert verdicts(tunnelled) == []
-    assert infiniband.variables(tunnelled) == {**OFF, "NCCL_NET": "Socket"}
-    alone = evidence({"rdma": rdma("ACTIVE", memlock=65536)})
-    assert (verdicts(alone), infiniband.variables(alone)) == ([], OFF)
 
 
 def test_the_manual_lists_every_check():

@@ -141,7 +141,6 @@ def test_real_limits_and_disks(cluster, tmp_path):
     result = surveying.survey(cluster, restarts=1)
     assert surveying.found(result) == [
         ("disk", "a"),
-        ("infiniband", "a"),
         ("open-files", "a"),
         ("shared-workdir", "b"),
         ("shm", "a"),

@@ -12,7 +12,7 @@ from typing import Any, Mapping, TypedDict, cast
 
 from ..rpc.session import Refusal, Session
 from ..shell.environment import Environment, job_environment
-from . import entry, gpus, logind, packages, rdma, storage
+from . import entry, gpus, logind, nccl, packages, rdma, storage
 from .reading import in_background, read, run_program
 
 DISK_TIMEOUT = 15.0
@@ -67,8 +67,8 @@ def gather(session: Session, target: list[str], prepared: bool, checkpoints: lis
         what = f"The disk under {session.workdir} does not answer."
         raise Refusal(what, "Check its mount and its file server, or move `workdir`.")
     (variables, python), refusal = _environment(session, prepared)
-    found = gpus.find(session, variables)
-    loads = in_background(lambda: gpus.loads(variables) if found["devices"] else [])
+    found = gpus.for_job(session, Environment(variables, python))
+    loads = in_background(lambda: gpus.loads_of(session, found, variables))
     software = _software(session, python, variables, target, disks[0]["exists"])
     return {
         "hostname": os.uname().nodename,
@@ -78,12 +78,12 @@ def gather(session: Session, target: list[str], prepared: bool, checkpoints: lis
         **software,
         "gpus": found,
         "gpu_loads": loads(gpus.TIMEOUT) or [],
-        "rdma": rdma.describe(variables),
+        "rdma": rdma.describe(nccl.effective(variables, session.workdir)),
         "disk": disks[0],
         "checkpoints": disks[1:],
         "shm": storage.disk("/dev/shm"),
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
-        "logout": logind.describe(_user(), os.getuid()),
+        "logout": logind.describe(_user()),
     }
 
 

@@ -1,4 +1,7 @@
-"""What systemd-logind does to a user's job when their last session ends. See logind.conf(5)."""
+"""What systemd-logind does to a user's job when their last session ends. See logind.conf(5).
+
+RemoveIPC does it no harm: logind keeps a session for as long as its scope has a process.
+"""
 
 from __future__ import annotations
 
@@ -10,27 +13,23 @@ from .reading import entries, read
 
 _FOLDERS = ("usr/lib/systemd", "usr/local/lib/systemd", "run/systemd", "etc/systemd")
 _SETTING = re.compile(r"^(#?)[ \t]*(\w+)[ \t]*=(.*)", re.MULTILINE)
-_LAST_SYSTEM_UID = 999
 
 
 class Logout(TypedDict):
     kills: bool
-    removes_ipc: bool
 
 
-def describe(user: str, uid: int, root: str = "/") -> Logout:
+def describe(user: str, root: str = "/") -> Logout:
     settings = _settings(root)
 
     def enabled(name: str) -> bool:
         return " ".join(settings.get(name, [])).lower() in ("1", "yes", "y", "true", "t", "on")
 
     only = settings.get("KillOnlyUsers")
-    lingers = user in entries(root, "var/lib/systemd/linger")
     return {
         # Lingering keeps the user's own services alive, but not a session's processes.
         "kills": user not in settings.get("KillExcludeUsers", ["root"])
         and (user in only if only else enabled("KillUserProcesses")),
-        "removes_ipc": enabled("RemoveIPC") and uid > _LAST_SYSTEM_UID and not lingers,
     }
 
 
@@ -46,9 +45,8 @@ def _settings(root: str) -> dict[str, list[str]]:
     settings: dict[str, list[str]] = {}
     if os.path.isdir(os.path.join(root, "run/systemd/system")):
         # Distributions build in different defaults, and list them as comments in the main file.
-        settings["RemoveIPC"] = ["yes"]
         for comment, name, value in _SETTING.findall("\n".join(mains)):
-            if comment and name in ("RemoveIPC", "KillUserProcesses"):
+            if comment and name == "KillUserProcesses":
                 settings[name] = value.split()
     texts = [*mains[-1:], *(drop_ins[name] for name in sorted(drop_ins))]
     for comment, name, value in _SETTING.findall("\n".join(texts)):

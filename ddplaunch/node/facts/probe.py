@@ -20,6 +20,7 @@ from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
 from ..system import machine
 from ..system.sockets import listen_everywhere
+from . import nccl
 from .interfaces import Address, addresses
 
 PADDING = 20_000  # Fills two jumbo frames.
@@ -28,11 +29,8 @@ SSH_BANNER = "SSH-"
 _WAIT_FOR_BETTER = 0.15
 _WAIT_FOR_WORSE = 0.02
 _DNS_TIMEOUT = 1.0
-# ddplaunch sets these for the job, unless `env` or `pass_env` does.
-_SET_FOR_JOB = (
-    *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_IB_DISABLE"),
-    *("NCCL_NET", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
-)
+# ddplaunch reads these, and sets some for the job unless `env` or `pass_env` does.
+_SET_FOR_JOB = (*nccl.NAMES, "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 OK = "ok"
 SMALL_ONLY = "small"  # The token came, and the large packets did not.
@@ -54,6 +52,7 @@ class NetworkFacts(TypedDict):
     token: str
     port_error: str | None  # Why the rendezvous port cannot be had: "EADDRINUSE" or "EACCES".
     user_variables: dict[str, str]  # Of `_SET_FOR_JOB`. They may be secrets: never show them.
+    presets: dict[str, nccl.Preset]
 
 
 class _Listener(threading.Thread):
@@ -89,6 +88,9 @@ def listen(session: Session, rendezvous_port: int | None) -> NetworkFacts:
     """Answer on a random port, and on the rendezvous port, until `finish`."""
     listener = _Listener(0, os.urandom(16).hex())
     _listeners.append(listener)
+    variables = None
+    with suppress(Refusal):  # A check reports it.
+        variables = job_environment(session).variables
     ssh_port = os.environ.get("SSH_CONNECTION", "").rpartition(" ")[2]
     return {
         "namespace": machine.identity("net"),
@@ -98,18 +100,15 @@ def listen(session: Session, rendezvous_port: int | None) -> NetworkFacts:
         "port": listener.port,
         "token": listener.token,
         "port_error": also_listen(session, rendezvous_port) if rendezvous_port else None,
-        "user_variables": _user_variables(session),
+        "user_variables": _user_variables(session, variables),
+        "presets": nccl.presets(session, variables or dict(os.environ)),
     }
 
 
-def _user_variables(session: Session) -> dict[str, str]:
+def _user_variables(session: Session, variables: dict[str, str] | None) -> dict[str, str]:
     written = {**session.settings["secrets"], **session.settings["env"]}
     given = {name: written[name] for name in _SET_FOR_JOB if name in written}
-    if not any("$" in text for text in given.values()):
-        return given
-    try:
-        variables = job_environment(session).variables
-    except Refusal:  # A check reports it.
+    if variables is None:
         return {name: "" if "$" in text else text for name, text in given.items()}
     return {name: variables[name] for name in given}
 
@@ -136,7 +135,8 @@ class _Attempt:
         self.outcome = NO_ANSWER
         self.socket: socket.socket | None = None
         self._greeting = greeting.encode()
-        self._size = len(greeting) + (0 if greeting == SSH_BANNER else PADDING)
+        # One large packet proves that the path carries them. On a lossy one the rest come late.
+        self._size = len(greeting) + (greeting != SSH_BANNER)
         self._received = b""
         if not ip:
             self.end(UNKNOWN_NAME)
@@ -167,7 +167,7 @@ class _Attempt:
     def is_accepted(self) -> bool:
         """Whether the peer's kernel has accepted it, so that an answer is likely to follow."""
         with suppress(OSError):
-            return bool(self.socket and self.socket.getpeername()) and not self._received
+            return bool(self.socket and self.socket.getpeername())
         return False
 
     def end(self, outcome: str) -> None:

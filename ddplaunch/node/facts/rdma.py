@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import resource
 from typing import TypedDict
 
@@ -16,13 +17,16 @@ class Port(TypedDict):
     name: str  # mlx5_0:1
     state: str  # DOWN, INIT, ARMED or ACTIVE.
     link: str  # InfiniBand, Ethernet (RoCE) or EFA.
+    speed: int  # Mb/s, or 0 if the driver does not say.
     openable: bool  # A container sees the host's ports even when it was not given the devices.
 
 
 class Rdma(TypedDict):
     ports: list[Port]
     memlock: int | None  # The hard limit in bytes, or None for no limit.
-    libraries: list[str]  # Those of libibverbs and libnccl-net that the job would find.
+    libraries: list[
+        str
+    ]  # Those of libibverbs and libnccl-net (any plug-in) that the job would find.
 
 
 def describe(variables: dict[str, str], root: str = "/") -> Rdma:
@@ -30,7 +34,7 @@ def describe(variables: dict[str, str], root: str = "/") -> Rdma:
     return {
         "ports": found,
         "memlock": _memlock(root),
-        "libraries": _libraries(variables, root) if found else [],
+        "libraries": _libraries(variables, root),
     }
 
 
@@ -48,11 +52,13 @@ def ports(root: str) -> list[Port]:
         efa = os.path.basename(os.path.realpath(os.path.join(folder, "device/driver"))) == "efa"
         for port in entries(folder, "ports"):
             link = read(folder, "ports", port, "link_layer")
+            rate = re.match(r"[\d.]+", read(folder, "ports", port, "rate"))  # 400 Gb/sec (4X NDR)
             found.append(
                 {
                     "name": f"{adapter}:{port}",
                     "state": read(folder, "ports", port, "state").rpartition(" ")[2],
                     "link": "EFA" if efa or adapter.startswith("efa") else link,
+                    "speed": int(float(rate[0]) * 1000) if rate else 0,
                     "openable": any_device and adapter not in closed,
                 }
             )
@@ -72,6 +78,14 @@ def _memlock(root: str) -> int | None:
 def _libraries(variables: dict[str, str], root: str) -> list[str]:
     folders = variables.get("LD_LIBRARY_PATH", "").split(":")
     folders += [os.path.join(root, folder) for folder in _LIBRARY_FOLDERS]
-    names = [name for folder in folders for name in entries(folder)]
-    names += [read(root, "etc/ld.so.cache"), variables.get("NCCL_NET_PLUGIN", "")]
-    return [name for name in ("libibverbs", "libnccl-net") if any(name in text for text in names)]
+    cache = read(root, "etc/ld.so.cache")
+
+    def found(name: str) -> bool:
+        return f"{name}\0" in cache or any(os.path.isfile(os.path.join(f, name)) for f in folders)
+
+    plugins = ["libnccl-net.so", "librccl-net.so"]
+    if chosen := variables.get("NCCL_NET_PLUGIN"):  # Each is a file, or the end of one's name.
+        forms = ("{}", "libnccl-net-{}.so", "librccl-net-{}.so")
+        plugins = [form.format(w) for w in chosen.split(",") for form in forms if ".so" in form + w]
+    files = {"libibverbs": ["libibverbs.so", "libibverbs.so.1"], "libnccl-net": plugins}
+    return [library for library, names in files.items() if any(map(found, names))]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 from functools import lru_cache
-from typing import Callable, NamedTuple, TypedDict
+from typing import Callable, NamedTuple, TypedDict, cast
 
-from ..facts import gpus
+from ..facts import amd, gpus
 from ..facts.reading import entries, in_background, read
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
@@ -125,10 +125,13 @@ class _GpuMeter:
             self._pending = None
             return reading
         error = "nvidia-smi does not answer."
-        return {"found": gpus.Gpus(devices=[], visible=None, driver=None, error=error), "use": {}}
+        return {"found": gpus.none(error), "use": {}}
 
     def _read(self) -> GpuReading:
         found = gpus.find(self._session, self._variables)
+        if found["amd"]:
+            uses = {gpu["uuid"]: amd.use(gpu["uuid"])._asdict() for gpu in found["devices"]}
+            return {"found": found, "use": cast("dict[str, GpuUse]", uses)}
         try:
             rows = gpus.table(self._variables, "gpu", _FIELDS) if found["devices"] else []
         except Refusal as refusal:

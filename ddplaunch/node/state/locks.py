@@ -51,6 +51,13 @@ def claim(session: Session, run: str, locks: list[str]) -> list[Conflict]:
     ]
 
 
+def release(session: Session, locks: list[str]) -> None:
+    """Give up those of `locks` that this session holds, with their marks."""
+    for address in list(session.sockets):
+        if address.startswith(tuple(map(_address, locks))):
+            session.sockets.pop(address).close()
+
+
 def peek(session: Session, locks: list[str]) -> list[Conflict]:
     """Who holds each of `locks`."""
     bound = sockets.owners(_PREFIX)

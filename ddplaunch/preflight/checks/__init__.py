@@ -13,6 +13,7 @@ from ddplaunch.preflight.checks import (
     own_launcher,
     paths,
     rendezvous,
+    sockets,
     software,
     system,
 )
@@ -31,7 +32,7 @@ _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "gpus": gpus.count,
     "gpu-busy": gpus.busy,
     "cpu-torch": gpus.cpu_torch,
-    "interface": lambda evidence: paths.interface(evidence.probed),
+    "interface": lambda evidence: chain(paths.interface(evidence.probed), sockets.check(evidence)),
     "address-family": paths.address_family,
     "network": lambda evidence: paths.blocked(evidence.probed),
     "mtu": lambda evidence: chain(
@@ -40,7 +41,7 @@ _CHECKS: dict[str, Callable[[Evidence], Findings]] = {
     "port": lambda evidence: rendezvous.port(evidence.probed),
     "c10d": rendezvous.c10d,
     "clock": rendezvous.clock,
-    infiniband.NAME: infiniband.fabric,
+    infiniband.NAME: infiniband.check,
     "shm": system.shm,
     "disk": system.disk,
     "throwaway-disk": system.throwaway_disk,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ddplaunch.errors import Problem
 from ddplaunch.node.facts.gather import Facts
 from ddplaunch.node.facts.interfaces import Address
+from ddplaunch.node.facts.nccl import Preset
 from ddplaunch.preflight.devices import Share
 from ddplaunch.preflight.network import Network, Outcomes
 from ddplaunch.spec.resolved import Node, Spec
@@ -25,6 +26,26 @@ class Inspected:
     user_variables: dict[str, str]  # Those of ddplaunch's that `env` or `pass_env` overrides.
     clock: tuple[float, float] = (0, 0)  # The least and most that it is ahead of the launcher's.
     script: str = ""  # The text of the shell script that `run` names. It may hold secrets.
+    presets: dict[str, Preset] = field(default_factory=dict)
+
+    def setting(self, name: str) -> str:
+        """A variable as NCCL would see it under bare torchrun. Show `label` in its place."""
+        preset = self.presets.get(name)
+        return self.user_variables.get(name, preset["value"] if preset else "")
+
+    def label(self, name: str) -> str:
+        return self.presets[name]["label"] if name in self.presets else origin(self.node, name)
+
+    def conflict(self, name: str, value: str, reason: str) -> Findings:
+        """A line if the job needs `value`, and something else has been set."""
+        if self.setting(name).lower() in ("", value.lower()):
+            return
+        if name in self.presets:
+            what = f"{self.label(name)} is replaced by {value}: {reason}."
+            yield self.warning(what, "To keep it all the same, set it in `env`.")
+        else:
+            what = f"{self.label(name)} is kept, but {reason}."
+            yield self.warning(what, f"Leave it out, and the job gets {value}.")
 
     def problem(self, what: str, fix: str, warning: bool = False) -> Problem:
         return Problem(self.node.name, what, fix, warning=warning)
@@ -54,6 +75,13 @@ class Evidence:
     nodes: tuple[Inspected, ...]
     probed: Probed
     prepared: bool = True  # Whether `sync` and `setup` have run.
+
+    @cached_property
+    def uses_gpus(self) -> bool:
+        return any(
+            one.share.gpus or (one.facts["gpus"]["error"] and one.node.gpus not in (0, ()))
+            for one in self.nodes
+        )
 
     @cached_property
     def with_final_software(self) -> list[Inspected]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, origin
-from ddplaunch.preflight.devices import machine, visible_gpus
+from ddplaunch.preflight.devices import nccl_host, visible_gpus
 from ddplaunch.units import size
 
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}  # By CUDA's major release.
 DESKTOP_MIB = 1024  # What a display may take without any job running.
 NEEDED_MIB = 512  # About what a CUDA context takes before the first tensor.
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 _USE_CPU = "For a job on the CPU, set `gpus: 0`."
 
 
@@ -29,13 +29,23 @@ def driver(evidence: Evidence) -> Findings:
             )
 
 
+def uncounted(evidence: Evidence) -> Findings:
+    """What is left to say when `driver` is skipped."""
+    for one in evidence.nodes:
+        if one.facts["gpus"]["error"] and one.node.gpus == one.node.procs == "auto":
+            what = "Its GPUs could not be counted, so it runs only one rank."
+            yield one.warning(what, "Set `gpus` to their number.")
+
+
 def count(evidence: Evidence) -> Findings:
     holders: dict[tuple[object, str], str] = {}
     working = [one for one in evidence.nodes if not one.facts["gpus"]["error"]]
     for one in working:
-        yield from _wrong_share(one)
+        # An AMD node's GPUs count only once its ROCm torch is there.
+        if not one.facts["gpus"]["amd"] or one in evidence.with_final_software:
+            yield from _wrong_share(one)
         for gpu in one.share.gpus:
-            holder = holders.setdefault((machine(one.node), gpu["uuid"]), one.node.name)
+            holder = holders.setdefault((nccl_host(one.node), gpu["uuid"]), one.node.name)
             if holder != one.node.name:
                 what = f"GPU {gpu['index']} is also given to {holder}."
                 yield one.problem(what, "Give each entry its own `gpus`.")
@@ -69,7 +79,12 @@ def busy(evidence: Evidence) -> Findings:
 
 def cpu_torch(evidence: Evidence) -> Findings:
     for one in evidence.with_final_software:
-        if one.share.gpus and _torch_lacks_cuda(one):
+        found = one.facts["gpus"]
+        if found["amd"] and one.facts["torch"] and not found["devices"]:
+            if one.node.gpus != 0 and not _may_mean_cpu(one):
+                what = f"torch {one.facts['torch']} is not built for ROCm, and cannot use AMD GPUs."
+                yield one.warning(what, f"Install a ROCm build. {_USE_CPU}")
+        elif one.share.gpus and _torch_lacks_cuda(one):
             yield one.problem(
                 f"torch {one.facts['torch']} is built without CUDA, and cannot use the GPUs.",
                 f"Install a CUDA build. {_USE_CPU}",
@@ -80,6 +95,7 @@ def cpu_torch(evidence: Evidence) -> Findings:
 def _wrong_share(one: Inspected) -> Findings:
     asked, given, found = one.node.gpus, one.share.gpus, one.facts["gpus"]
     wanted = len(asked) if isinstance(asked, tuple) else 0 if asked == "auto" else asked
+    variable = _HIP if found["amd"] and _HIP in one.user_variables else _CUDA
     if wanted and not found["devices"]:
         what = "`gpus` asks for GPUs, and the node has none."
         yield one.problem(what, f"For workers on the CPU, write `procs: {wanted}` in its place.")
@@ -97,10 +113,10 @@ def _wrong_share(one: Inspected) -> Findings:
             f"NCCL refuses two ranks on one GPU: lower `procs` or leave it out. {_USE_CPU}",
         )
     elif (
-        _VISIBLE in one.user_variables and list(given) != visible_gpus(found)[: len(given) or None]
+        variable in one.user_variables and list(given) != visible_gpus(found)[: len(given) or None]
     ):
         yield one.problem(
-            f"{origin(one.node, _VISIBLE)} would put the workers on other GPUs than this entry's.",
+            f"{origin(one.node, variable)} would put the workers on other GPUs than this entry's.",
             "Remove it, and list the indices in `gpus`.",
         )
 
@@ -111,4 +127,4 @@ def _may_mean_cpu(one: Inspected) -> bool:
 
 
 def _torch_lacks_cuda(one: Inspected) -> bool:
-    return bool(one.facts["torch"]) and not one.facts["cuda"]
+    return bool(one.facts["torch"]) and not one.facts["cuda"] and not one.facts["gpus"]["amd"]

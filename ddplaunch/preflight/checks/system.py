@@ -81,11 +81,6 @@ def logout(evidence: Evidence) -> Findings:
                 "systemd will kill the job when this login ends (KillUserProcesses).",
                 "Add your user to `KillExcludeUsers` in /etc/systemd/logind.conf.",
             )
-        if one.facts["logout"]["removes_ipc"]:
-            yield one.warning(
-                "systemd may delete the job's shared memory when you log out (RemoveIPC).",
-                "Run `loginctl enable-linger` there, once.",
-            )
 
 
 def is_shared(disks: Iterable[Disk]) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ddplaunch.node.facts import gpus, logind, rdma, storage
+from ddplaunch.node.facts import gpus, logind, nccl, rdma, storage
 from ddplaunch.node.rpc.session import Refusal
 from tests.preflight.fixtures import gpus as made_up
 
@@ -66,14 +66,15 @@ def test_rdma_ports(tmp_path):
     for n, (name, state, link) in enumerate(adapters):
         files[f"sys/class/infiniband/{name}/ports/1/state"] = state
         files[f"sys/class/infiniband/{name}/ports/1/link_layer"] = link
+        files[f"sys/class/infiniband/{name}/ports/1/rate"] = "2.5 Gb/sec (1X SDR)"
         files[f"sys/class/infiniband_verbs/uverbs{n}/ibdev"] = name
     root = tree(tmp_path, {**files, "sys/class/infiniband/rdmap16s27/device/vendor": "0x1d0f"})
     (tmp_path / "sys/class/infiniband/rdmap16s27/device/driver").symlink_to("../drivers/efa")
     found = rdma.describe({"LD_LIBRARY_PATH": f"{root}/lib"}, root)
     assert [tuple(port.values()) for port in found["ports"]] == [
-        ("mlx5_0:1", "ACTIVE", "InfiniBand", True),
-        ("mlx5_1:1", "DOWN", "Ethernet", False),
-        ("rdmap16s27:1", "ACTIVE", "EFA", True),
+        ("mlx5_0:1", "ACTIVE", "InfiniBand", 2500, True),
+        ("mlx5_1:1", "DOWN", "Ethernet", 2500, False),
+        ("rdmap16s27:1", "ACTIVE", "EFA", 2500, True),
     ]
     assert found["libraries"] == ["libnccl-net"]
 
@@ -94,43 +95,55 @@ def test_the_mount_under_a_folder(tmp_path):
 
 MAIN, BOOTED = "etc/systemd/logind.conf", {"run/systemd/system/x": ""}
 STOCK = {**BOOTED, MAIN: "[Login]\n#KillUserProcesses=no\n#KillExcludeUsers=root\n#RemoveIPC=yes"}
+VENDOR = "usr/lib/systemd/logind.conf.d"
 KILLING = {MAIN: "[Login]\nKillUserProcesses = yes"}
 
 
 @pytest.mark.parametrize(
-    ("files", "user", "kills", "removes_ipc"),
+    ("files", "user", "kills"),
     [
-        ({MAIN: STOCK[MAIN]}, "me", False, False),
-        (STOCK, "me", False, True),
-        ({**BOOTED, MAIN: "#KillUserProcesses=yes\n#RemoveIPC=no"}, "me", True, False),
-        ({**STOCK, **KILLING}, "root", False, False),
-        ({**STOCK, **KILLING, "var/lib/systemd/linger/me": ""}, "me", True, False),
-        ({**STOCK, "usr/lib/systemd/logind.conf.d/a.conf": "RemoveIPC=no"}, "me", False, False),
-        (
-            {**KILLING, f"{MAIN}.d/a.conf": "KillExcludeUsers=me\nKillExcludeUsers=x"},
-            "me",
-            False,
-            False,
-        ),
-        ({**KILLING, f"{MAIN}.d/a.conf": "KillExcludeUsers="}, "root", True, False),
-        ({MAIN: "KillOnlyUsers=you me"}, "me", True, False),
-        (
-            {"usr/lib/systemd/logind.conf.d/a.conf": "RemoveIPC=yes", f"{MAIN}.d/a.conf": ""},
-            "me",
-            False,
-            False,
-        ),
+        ({MAIN: STOCK[MAIN]}, "me", False),
+        (STOCK, "me", False),
+        ({**BOOTED, MAIN: "#KillUserProcesses=yes"}, "me", True),
+        ({**STOCK, **KILLING}, "root", False),
+        ({**STOCK, **KILLING, "var/lib/systemd/linger/me": ""}, "me", True),
+        ({**KILLING, f"{MAIN}.d/a.conf": "KillExcludeUsers=me\nKillExcludeUsers=x"}, "me", False),
+        ({**KILLING, f"{MAIN}.d/a.conf": "KillExcludeUsers="}, "root", True),
+        ({MAIN: "KillOnlyUsers=you me"}, "me", True),
+        ({f"{VENDOR}/a.conf": "KillUserProcesses=yes", f"{MAIN}.d/a.conf": ""}, "me", False),
         (
             {
-                "usr/lib/systemd/logind.conf.d/b.conf": "RemoveIPC=on",
-                f"{MAIN}.d/a.conf": "RemoveIPC=no",
+                f"{VENDOR}/b.conf": "KillUserProcesses=on",
+                f"{MAIN}.d/a.conf": "KillUserProcesses=no",
             },
             "me",
-            False,
             True,
         ),
     ],
 )
-def test_logind(tmp_path, files, user, kills, removes_ipc):
-    found = logind.describe(user, 0 if user == "root" else 1000, tree(tmp_path, files))
-    assert found == {"kills": kills, "removes_ipc": removes_ipc}
+def test_logind(tmp_path, files, user, kills):
+    assert logind.describe(user, tree(tmp_path, files)) == {"kills": kills}
+
+
+def test_nccl_takes_the_first_value_in_its_files(tmp_path):
+    files = {
+        "home/.nccl.conf": "#NCCL_NET=IB\nNCCL_IB_HCA==mlx5_0\nNCCL_IB_HCA=late",
+        "etc/nccl.conf": "NCCL_IB_HCA=all\nNCCL_NET=Socket\nexport NCCL_IB_DISABLE=1",
+        "other.conf": "NCCL_NET=gIB",
+    }
+    root = tree(tmp_path, files)
+    assert nccl.from_files({"HOME": f"{root}/home"}, root, root) == {
+        "NCCL_IB_HCA": ("=mlx5_0", "~/.nccl.conf"),
+        "NCCL_NET": ("Socket", "/etc/nccl.conf"),
+    }
+    found = nccl.from_files({"HOME": f"{root}/home", "NCCL_CONF_FILE": "other.conf"}, root, root)
+    assert [value for value, _ in found.values()] == ["gIB", "all"]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "found"),
+    [("", False), ("ofi", True), ("x,libnccl-net-ofi.so", True), ("none", False), ("x", False)],
+)
+def test_a_plugin_counts_only_under_a_name_that_nccl_would_open(tmp_path, plugin, found):
+    root = tree(tmp_path, {"etc/ld.so.cache": "\0/opt/amazon/lib/libnccl-net-ofi.so\0"})
+    assert rdma.describe({"NCCL_NET_PLUGIN": plugin}, root)["libraries"] == ["libnccl-net"] * found

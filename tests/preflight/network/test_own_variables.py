@@ -49,3 +49,14 @@ def test_a_name_that_only_the_node_knows_steers_the_route(cluster, head):
 def test_a_name_that_leads_past_the_tunnels_is_refused(cluster, head):
     result = survey(cluster, network="ssh", env={GLOO: "eth0"})
     assert found(result) == [("interface", "a"), ("interface", "b")]
+
+
+def test_a_nodes_own_name_is_kept_if_it_works_and_replaced_with_a_line_if_not(cluster, head):
+    cluster.write(".nccl.conf", "NCCL_SOCKET_IFNAME=mine\n")
+    kept = survey(cluster, activate=f"export {GLOO}=mine")
+    assert (found(kept), [route.interface for route in kept.routes]) == ([], ["mine"] * 2)
+    assert not kept.routes[0].env.keys() & {GLOO, "NCCL_SOCKET_IFNAME"}
+    head.firewall("iifname mine meta l4proto tcp reject with tcp reset")
+    replaced = survey(cluster)
+    assert all(route.env["NCCL_SOCKET_IFNAME"] != "mine" for route in replaced.routes)
+    assert "NCCL_SOCKET_IFNAME=mine from ~/.nccl.conf is replaced" in replaced.problems[0].what

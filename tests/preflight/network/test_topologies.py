@@ -145,6 +145,15 @@ def test_large_packets_lost(cluster):
     assert [(problem.check, problem.warning) for problem in result.problems] == [("mtu", True)]
 
 
+def test_a_path_that_loses_packets_of_any_size_is_no_mtu_fault(cluster):
+    a, _ = pair(cluster)
+    a.nft(  # The first large packets arrive, and the rest do not.
+        "table inet lossy { chain input { type filter hook input priority 0;"
+        " tcp sport != 22 tcp dport != 22 meta length > 1200 quota over 16000 bytes drop; }; }"
+    )
+    assert found(survey(cluster)) == []
+
+
 def test_a_stranger_who_answers_is_not_taken_for_the_node(cluster):
     a, b = pair(cluster)
     a.nft(
