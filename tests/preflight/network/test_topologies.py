@@ -146,10 +146,10 @@ def test_large_packets_lost(cluster):
 
 
 def test_a_path_that_loses_packets_of_any_size_is_no_mtu_fault(cluster):
-    a, _ = pair(cluster)
+    a, b = pair(cluster)
     a.nft(  # The first large packets arrive, and the rest do not.
         "table inet lossy { chain input { type filter hook input priority 0;"
-        " tcp sport != 22 tcp dport != 22 meta length > 1200 quota over 16000 bytes drop; }; }"
+        f" ip saddr {b.address} meta length > 1200 quota over 16000 bytes drop; }}; }}"
     )
     assert found(survey(cluster)) == []
 
