@@ -27,7 +27,20 @@ def sample(utilisations, states=None):
                 "use": {f"GPU-{n}": {**use, "utilisation": value} for n, value in enumerate(own)},
             },
         }
-    status = Status("20270102-104811-0a1b2c", "job", "running", 0, "", 1.0, tuple(nodes), (), None)
+    status = Status(
+        "20270102-104811-0a1b2c",
+        "job",
+        "running",
+        0,
+        "",
+        1.0,
+        tuple(nodes),
+        (),
+        None,
+        head="a",
+        earlier=(),
+        checkpoint=None,
+    )
     return make_sample(status, [Node(name, name) for name in utilisations], answers)
 
 
