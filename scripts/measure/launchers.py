@@ -53,10 +53,16 @@ def torchrun(rig, procs, *job, restarts=0):
 
 
 def elastic(rig, *job, spares, restarts):
-    """Runs saving_job.py in the shared folder. The spares wait at the rendezvous."""
+    """Runs saving_job.py in the shared folder.
+
+    A spare that waits at the rendezvous makes the others restart without end, so it starts at the
+    very moment of the loss, as if someone were watching.
+    """
+    waiting = "|".join(host.name for host in rig.hosts[-spares:])
+    wait = f"case $(hostname) in {waiting}) until [ -e marks/due ]; do sleep 0.1; done;; esac"
     return pdsh(
         rig,
-        f"cd {shlex.quote(str(rig.project))} && OMP_NUM_THREADS=1 {OWN_STORE}"
+        f"cd {shlex.quote(str(rig.project))}; {wait}; OMP_NUM_THREADS=1 {OWN_STORE}"
         f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {len(rig.hosts) - spares}"
         f" --max_restarts {restarts} --rdzv_backend c10d"
         f" --rdzv_endpoint {rig.hosts[0].address}:{next(_ports)} saving_job.py {shlex.join(job)}",

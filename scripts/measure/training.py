@@ -46,16 +46,17 @@ def failure():
 
 
 def restart():
-    def to_training_again(launcher):
-        with rig.running(launcher(rig, 4, "recover", restarts=3)) as program:
-            return program.reach("recovered", 8) - program.reach("raised")
+    def to_training_again(launcher, procs):
+        with rig.running(launcher(rig, procs, "recover", restarts=3)) as program:
+            return program.reach("recovered", 2 * procs) - program.reach("raised")
 
-    with Rig(2) as rig:
-        launchers = (ddplaunch, warm, torchrun)
-        cold, forked, theirs = in_turn(*(partial(to_training_again, x) for x in launchers))
     peer = "torchrun --max_restarts"
-    yield faster("a rank raises, to training again (2 × 4)", cold, peer, theirs, 1.5)
-    yield faster("the same with `start: warm`", forked, peer, theirs, 2)
+    with Rig(2) as rig:
+        for procs in (1, 4):
+            ways = (partial(to_training_again, x, procs) for x in (ddplaunch, warm, torchrun))
+            cold, forked, theirs = in_turn(*ways)
+            yield faster(f"a rank raises, to training again (2 × {procs})", cold, peer, theirs, 1.5)
+            yield faster("the same with `start: warm`", forked, peer, theirs, 2)
 
 
 def logs():
