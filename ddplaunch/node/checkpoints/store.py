@@ -106,14 +106,16 @@ class Store:
             while not (file := self._open(content)):
                 if not self._changed.wait(UNANNOUNCED) and content not in self._expected:
                     raise FileNotFoundError(errno.ENOENT, "A copy of a checkpoint is missing")
-        digest = hashlib.sha256()
+            # What is just arriving has been verified by the node where its chain began.
+            digest = None if content in self._arriving else hashlib.sha256()
         with file:
             while size:
                 self._await_more(content, file)
                 block = file.read(min(size, BLOCK))
-                digest.update(block)
-                size = size - len(block) if block else 0
-                if not size and digest.hexdigest() != content:
+                size -= len(block)
+                if digest:
+                    digest.update(block)
+                if not block or (digest and not size and digest.hexdigest() != content):
                     self.discard([content])
                     raise OSError(errno.EIO, "A copy of a checkpoint was damaged")
                 yield block
