@@ -99,8 +99,8 @@ def diagnose(failure: outcome.Failure) -> Failure:
 
 
 _FIXES = {
-    "lost": "Check that node. `restarts` with `spares` or `min_nodes` carries a run over the loss "
-    "of any node.",
+    "lost": "Check that node. A run outlives a node while it has a restart left, and a spare or "
+    "`min_nodes`.",
     "hang": "Start with the first stack: the other ranks usually wait for it. If the job is only "
     "quiet, raise `hang_timeout`.",
 }
