@@ -1,4 +1,4 @@
-# Every key of the spec. Only `nodes` and `run` are required; docs/spec.md has the rules.
+# Every key of the spec. `nodes` is required, and `run` or `launch`; docs/spec.md has the rules.
 # The addresses are examples: `ddplaunch plan configs/reference.yaml` contacts none of them.
 
 name: bart                          # default: the file's stem
@@ -16,6 +16,7 @@ nodes:                              # the first one is the head: node rank 0
       NCCL_DEBUG: INFO
 
 run: train.py --epochs 3            # a script, a folder with __main__.py, -m module, an executable
+# launch: bash scripts/train.sh     # in place of `run`: shell code that starts torchrun itself
 
 # Node keys. Here they apply to every node; a node's own value wins, and `env` is merged.
 user: ubuntu

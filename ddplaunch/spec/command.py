@@ -1,4 +1,4 @@
-"""`run` and `restart_args`: the words that each rank is started with."""
+"""`run`, `launch` and `restart_args`: the words that a job is started with."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ddplaunch.spec.invalid import Invalid, shown
-from ddplaunch.spec.words import Operator, split
+from ddplaunch.spec.words import Operator, split, tokens
 
 TORCH_LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
@@ -16,6 +16,7 @@ PYTHON = re.compile(r"(?:.*/)?python(?:3(?:\.\d+)?)?")
 LAUNCHERS = {"torchrun", "deepspeed", "accelerate", "horovodrun", "mpirun", "mpiexec", "srun"}
 _BUILTINS = {"cd", "source", "export", "module", "nohup"}
 _PYTHON_FLAG = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([mcWX])(.*))?", re.DOTALL)
+_USES_ARGUMENTS = re.compile(r"\$\{?[@*]")
 
 
 def arguments(text: str) -> list[str]:
@@ -56,8 +57,8 @@ def program(words: Sequence[str]) -> tuple[str, ...]:
     if launcher in (TORCH_LAUNCHERS if rest[0] == "-m" else LAUNCHERS):
         raise Invalid(
             f"starts with {launcher}, but ddplaunch starts torchrun itself.",
-            "Write only the script and its arguments, as in `run: train.py --epochs 3`. "
-            "`ddplaunch init --from FILE` converts a torchrun command.",
+            "Write only the script and its arguments, as in `run: train.py --epochs 3`, "
+            "or keep a torchrun command as it is under `launch`.",
         )
     return (*flags, *rest)
 
@@ -98,3 +99,32 @@ def python_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
                 return flags, [*pair, *rest]
             flags += pair
     return flags, []
+
+
+def takes_arguments(launch: str) -> bool:
+    return bool(_USES_ARGUMENTS.search(with_arguments(launch)))
+
+
+def with_arguments(launch: str) -> str:
+    """`launch` with "$@" at its end, if it is one plain command that does not use them already."""
+    words = [] if _USES_ARGUMENTS.search(launch) else _tokens(launch)
+    if not words or any(isinstance(word, Operator) for word in words):
+        return launch
+    end = 0
+    for word in words:  # A comment may follow the last.
+        end = launch.index(word, end) + len(word)
+    return f'{launch[:end]} "$@"'
+
+
+def launch_entry(launch: str) -> list[str]:
+    """The word that most likely names the script, by which a run is described."""
+    names = (word for word in _tokens(launch) if re.fullmatch(r"[\w./~-]+\.(ba)?(sh|py)", word))
+    return list(itertools.islice(names, 1))
+
+
+def _tokens(code: str) -> list[str]:
+    """None for code that only a real shell can read."""
+    try:
+        return [word for _, word in tokens(code.strip())]
+    except Invalid:
+        return []

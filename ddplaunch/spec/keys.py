@@ -223,6 +223,11 @@ class SpecKeys(NodeKeys):
         lambda value: command.program(values.words(value)),
         _TEXTS,
     )
+    launch: str | None = _key(
+        "In place of `run`: shell code, run once on each node, that starts torchrun itself.",
+        values.script,
+        _TEXTS,
+    )
     pass_env: tuple[str, ...] = _key(
         "Variables or patterns to forward from the launcher's environment, as secrets.",
         lambda value: tuple(map(values.forwarded, _names(value))),

@@ -21,12 +21,16 @@ from ddplaunch.spec.resolved import Spec
 from ddplaunch.spec.shorthand import expand_short_forms
 
 _MAX_PROBLEMS = 100
+_NO_PLACE = Invalid(
+    "has no place in `launch`, which is more than one plain command.",
+    'Write "$@" there, where the arguments belong.',
+)
 
 
 def load_spec(
     path: str | Path = "cluster.yaml", *, overrides: Sequence[str] = (), args: Sequence[str] = ()
 ) -> Spec:
-    """`overrides` are the texts of `--set key=value`; `args` are appended to `run`."""
+    """`overrides` are the texts of `--set key=value`; `args` are appended to `run` or `launch`."""
     data = document.read(path, "Give the spec's path, or write one with `ddplaunch init`.")
     root, problems = document.parse(data, str(path))
     keys = {} if root.content is None else root.plain()
@@ -50,6 +54,10 @@ def load_spec(
 
     file = Path(os.path.abspath(path))
     spec = _validate(keys, str(file.parent), file.stem, where, problems)
+    if spec.launch:
+        if args and not command.takes_arguments(spec.launch):
+            raise SpecError(_NO_PLACE.at("--", "What follows"))
+        return replace(spec, launch_args=tuple(args))
     with reported_at("--", "The command"):  # With no `run`, the arguments are all of it.
         command.python_flags((*spec.run, *args))
     return replace(spec, run=(*spec.run, *args))
@@ -97,6 +105,10 @@ def _contradictions(keys: SpecKeys, refused: set[str | int]) -> Iterator[tuple[s
     if keys.min_nodes and keys.min_nodes > count:
         what = f"is {keys.min_nodes}, but `nodes` has {count}."
         yield "min_nodes", Invalid(what, f"Write {count} or less.")
+    if keys.launch and keys.run:
+        yield "launch", Invalid("stands in for `run`, but the spec has both.", "Keep one.")
+    if keys.launch and keys.restart_args and not command.takes_arguments(keys.launch):
+        yield "restart_args", _NO_PLACE
     lacks_workdir = any(login.host != "local" for e in entries if not e.workdir for login in e.host)
     if keys.sync and lacks_workdir and not keys.workdir and "workdir" not in refused:
         yield "sync", Invalid("needs a folder to copy into.", "Add `workdir: ~/project`.")

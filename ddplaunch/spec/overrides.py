@@ -9,7 +9,7 @@ from ddplaunch.spec import document
 from ddplaunch.spec.invalid import Invalid, shown
 from ddplaunch.spec.shorthand import expand_short_forms
 
-_TEXT_KEYS = {"setup", "activate", "on_exit", "enter", "host"}
+_TEXT_KEYS = {"setup", "activate", "launch", "on_exit", "enter", "host"}
 
 
 def apply(keys: dict[str, Any], override: str) -> tuple[dict[str, Any], list[str | int]]:

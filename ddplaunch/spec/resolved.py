@@ -66,6 +66,8 @@ class Spec:
     hang_timeout: float | None = None
     sync: Sync | None = None
     on_exit: str | None = None
+    launch: str | None = None  # In place of `run`.
+    launch_args: tuple[str, ...] = ()  # Its `-- ARGS`.
 
     @property
     def machines(self) -> tuple[Node, ...]:

@@ -87,6 +87,8 @@ def _edited(spec: Spec, edit: Callable[[str], str]) -> Spec:
         nodes=tuple(map(node, spec.nodes)),
         spares=tuple(map(node, spec.spares)),
         run=tuple(word if word in names else edit(word) for word in spec.run),
+        launch=spec.launch and edit(spec.launch),
+        launch_args=tuple(map(edit, spec.launch_args)),
         restart_args=tuple(map(edit, spec.restart_args)),
         on_exit=spec.on_exit and edit(spec.on_exit),
     )
