@@ -89,7 +89,7 @@ def diagnose(failure: outcome.Failure) -> Failure:
         tuple(line for line in lines if line.strip())[-LAST_LINES:],
         tuple(end["evidence"]),
         found.cause if found else None,
-        found.fix if found else _FIXES.get(end["kind"]),
+        end.get("fix") or (found.fix if found else _FIXES.get(end["kind"])),
         tuple(failure["followed"]),
         tuple(failure["also_failed"]),
         tuple(failure["stopped"]),

@@ -39,7 +39,7 @@ def plan_text(plan: Plan) -> str:
                 f"{name}={shlex.quote(value)}" for name, value in commands["env"].items()
             ),
             "torchrun": commands["torchrun"] and shlex.join(commands["torchrun"]) + " SHIM",
-            "each rank": shlex.join(commands["worker"]),
+            "script" if spec.launch else "each rank": shlex.join(commands["worker"]),
         }
         lines += [_row(label, text) for label, text in rows.items() if text]
     return "\n".join(lines)

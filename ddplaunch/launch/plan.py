@@ -16,7 +16,7 @@ from ddplaunch.node.core.plan import (
 )
 from ddplaunch.preflight.releases import torch_release
 from ddplaunch.run.identity import node_key
-from ddplaunch.spec.command import entry, python_flags
+from ddplaunch.spec.command import entry, python_flags, with_arguments
 from ddplaunch.spec.resolved import Node, Spec
 from ddplaunch.spec.secrets import conceal
 
@@ -32,7 +32,7 @@ class Commands(TypedDict):
 
     name: str
     torchrun: list[str]
-    worker: list[str]  # Local rank 0's.
+    worker: list[str]  # Local rank 0's, or the `launch` script's.
     env: dict[str, str]  # With the user's own, unexpanded.
 
 
@@ -51,7 +51,7 @@ class Plan:
                 "torchrun": torchrun_command(self.job, plan, lineup, AUTO)
                 if plan["index"] in lineup["members"]
                 else [],
-                "worker": worker_command(plan, 0, 0) if self.spec.run else [],
+                "worker": worker_command(plan, 0, 0) if self.spec.words else [],
                 "env": plan["env"] | node.env,
             }
             for node, plan in zip(self.spec.machines, self.nodes, strict=True)
@@ -82,6 +82,7 @@ def make_plan(
         executable = facts["entry"]["path"] if facts["entry"]["kind"] == "executable" else None
         plan = _node_plan(spec, index, facts["python"], executable, facts["local_rank_flag"])
         plan["torch"] = list(torch_release(facts["torch"]) or plan["torch"])
+        plan["gpus"] = len(share.gpus)
         plan["env"] = {k: v for k, v in (share.env | route.env).items() if k not in node.env}
         nodes.append(plan)
     job = _job(spec, run, peers, ports[0]["rendezvous"], echoes)
@@ -118,7 +119,8 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
     return {
         "run": run,
         "name": spec.name,
-        "entry": entry(spec.run),
+        "entry": spec.entry,
+        "has_script": bool(spec.launch),
         "labels": {},
         "peers": peers,
         "nodes": len(spec.nodes),
@@ -145,16 +147,22 @@ def _node_plan(
     flags, target = python_flags(spec.run)
     length = len(entry(spec.run))
     flag = {"auto": declared, True: declared or "--local_rank", False: None}[spec.local_rank_arg]
-    return {
+    plan: NodePlan = {
         "index": index,
         "key": node_key(spec, node),
         "python": python,
         "torch": [2, 0],
         "program": [executable] if executable else [python, "-u", *flags, *target[:length]],
         "is_python": not executable,
+        "gpus": 0,
         "args": target[length:],
         "restart_args": list(spec.restart_args),
         "local_rank_flag": flag,
         "env": {},
         "warm": None,
     }
+    if spec.launch:
+        code = with_arguments(spec.launch) if spec.launch_args or spec.restart_args else spec.launch
+        plan["program"], plan["args"] = ["bash", "-c", code, "bash"], list(spec.launch_args)
+        plan["is_python"], plan["local_rank_flag"] = False, None
+    return plan

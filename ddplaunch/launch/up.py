@@ -31,7 +31,6 @@ from ddplaunch.run.record import drift
 from ddplaunch.run.record.folder import LaunchDetails, Record, find_record, new_run_id, own_records
 from ddplaunch.run.search import NoRun
 from ddplaunch.spec import variables
-from ddplaunch.spec.command import entry
 from ddplaunch.spec.resolved import Spec
 from ddplaunch.spec.secrets import conceal, concealed_names, reveal
 from ddplaunch.workdir.setup import run_setup
@@ -116,8 +115,9 @@ def check(
 
 
 def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetails | None) -> Run:
-    if not spec.run:
-        raise SpecError(Problem("", "The spec has no `run`.", "Add one, such as `run: train.py`."))
+    if not spec.words:
+        fix = "Add one, such as `run: train.py`, or `launch: bash train.sh`."
+        raise SpecError(Problem("", "The spec has no `run`.", fix))
     _refuse_unknown_checks(options.skip_checks)
     listener, run = cluster.listener, new_run_id()
     forwarded = variables.secrets(spec, os.environ)
@@ -181,6 +181,8 @@ def _plan(
         for one in (spec, conceal(spec))
     )
     plan.job["entry"] = shown.job["entry"]  # The nodes store it, and after `-c` it is code.
+    if spec.launch and spec.start == "warm":
+        cluster.listener(Notice("Starting cold: with `launch`, the script chooses the Python."))
     safeties = warm.read_safeties(spec, agents, found)
     if safeties and (obstacle := warm.obstacle(plan, safeties)):
         cluster.listener(Notice(f"Starting cold: {obstacle}."))
@@ -227,8 +229,8 @@ def _record(
 
 def _code(cluster: Cluster, spec: Spec) -> code.Code:
     if spec.sync:
-        return code.describe(spec.sync.source, entry(spec.run))
-    return cluster.visit(spec.nodes[0], lambda agent: agent.call(code.in_workdir, entry(spec.run)))
+        return code.describe(spec.sync.source, spec.entry)
+    return cluster.visit(spec.nodes[0], lambda agent: agent.call(code.in_workdir, spec.entry))
 
 
 def _allow_changed_code(change: str | None, options: Options, listener: Listener) -> None:

@@ -21,7 +21,8 @@ DYNAMO_SINCE = [2, 1]  # From then on, an optimiser imports torch._dynamo.
 def read_safeties(spec: Spec, agents: Sequence[Agent], survey: Survey) -> list[WarmSafety]:
     """Empty unless a warm start is asked for, and every node has torch and the script."""
     ready = (facts["torch"] and facts["entry"]["kind"] != "missing" for facts in survey.facts)
-    if spec.start != "warm" or not all(ready) or any(facts["refusal"] for facts in survey.facts):
+    is_wanted = spec.start == "warm" and not spec.launch
+    if not is_wanted or not all(ready) or any(facts["refusal"] for facts in survey.facts):
         return []
     return each(lambda agent: agent.call(read_ahead, list(target(spec.run))), agents)
 

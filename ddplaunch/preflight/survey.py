@@ -54,9 +54,8 @@ def survey(
 
     def start_listening(agent: Agent) -> Host:
         listening = agent.begin(probe.listen, port if agent is agents[0] else None)
-        gathering[agent] = agent.begin(
-            gather, list(command.target(spec.run)), prepared, list(spec.checkpoints or ())
-        )
+        target = list(command.target(spec.run or spec.entry))
+        gathering[agent] = agent.begin(gather, target, prepared, list(spec.checkpoints or ()))
         return Host(agent.node, listening.result(), agent.login)
 
     def dial_all(groups: Iterable[list[Dial]], timeout: float, stop_early: bool) -> dict[Dial, str]:
@@ -76,7 +75,7 @@ def survey(
         return dict(item for got in each(dial_from, range(len(agents))) for item in got.items())
 
     def read_script(agent: Agent) -> str:
-        path = prepared and own_launcher.script_path(spec.run, facts[agent])
+        path = prepared and spec.run and own_launcher.script_path(spec.run, facts[agent])
         return agent.call(script_text, path) if path else ""
 
     network = Network(tuple(each(start_listening, agents)), spec.network == "ssh", port)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ddplaunch.run.record.folder import launches
-from ddplaunch.spec.command import entry
 from ddplaunch.spec.resolved import Node, Spec
 from ddplaunch.spec.secrets import conceal
 
@@ -39,29 +38,33 @@ def labels(spec: Spec) -> dict[str, Any]:
         "name": spec.name,
         "origin": origin(spec),
         "launcher": f"{socket.gethostname()}:{spec.folder}",
-        "run": list(spec.run),
+        "run": list(spec.words),
         "settings": _settings(spec.nodes[0]),
     }
 
 
 def has_same_script(spec: Spec, found: Found) -> bool:
-    return not spec.run or not found["entry"] or found["entry"] == entry(conceal(spec).run)
+    return not spec.words or not found["entry"] or found["entry"] == conceal(spec).entry
 
 
 def is_copy_of_its_spec(spec: Spec, found: Found) -> bool:
     """Whether this folder holds the spec that started the run, and no project of its own."""
-    if not found["entry"] or not has_same_script(spec, found) or _is_project(spec):
+    if (
+        not (found["entry"] or found["labels"])
+        or not has_same_script(spec, found)
+        or _is_project(spec)
+    ):
         return False
     if not (theirs := found["labels"]):
         return True
     spec = conceal(spec)
-    is_same_command = theirs["run"][: len(spec.run)] == list(spec.run)  # `-- ARGS` may follow.
+    is_same_command = theirs["run"][: len(spec.words)] == list(spec.words)  # `-- ARGS` may follow.
     return is_same_command and theirs["settings"] in map(_settings, spec.machines)
 
 
 def script_files(spec: Spec) -> list[str]:
     """The paths of which one is what `run` starts: from the workdir, or a module's from a root."""
-    match entry(spec.run):
+    match spec.entry:
         case ["-m", module]:
             stem = module.replace(".", "/")
             return [f"{stem}.py", f"{stem}/__main__.py"]

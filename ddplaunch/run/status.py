@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class NodeStatus:
     name: str
-    state: str  # starting, running, idle (a spare, or done), silent, ended, unknown or unreachable
+    # starting, running, idle (a spare, or done), silent, ended, unknown or unreachable. With
+    # `launch`, also script (outside torchrun) and waiting (for other nodes to reach it).
+    state: str
     pid: int | None  # The supervisor's.
     ranks: tuple[RankStatus, ...]
     dropped_lines: int
@@ -122,6 +124,7 @@ def _node(name: str, answer: node_status.Status | Error, silence: str | None) ->
     ranks = tuple(live["ranks"])
     states = {rank["state"] for rank in ranks} - {"exited"}
     state = "starting" if "starting" in states else "running" if states else "idle"
+    state = live.get("activity") or state
     return NodeStatus(
         name, "silent" if silence else state, live["pid"], ranks, live["dropped"], silence
     )

@@ -116,14 +116,16 @@ def with_arguments(launch: str) -> str:
     return f'{launch[:end]} "$@"'
 
 
-def launch_entry(launch: str) -> list[str]:
-    """The word that most likely names the script, by which a run is described."""
-    names = (word for word in _tokens(launch) if re.fullmatch(r"[\w./~-]+\.(ba)?(sh|py)", word))
-    return list(itertools.islice(names, 1))
+def launch_script(launch: str) -> list[str]:
+    """The file in `bash train.sh` or `./train.sh`, if the code begins so."""
+    words = _tokens(launch)
+    in_shell = words[:1] in (["bash"], ["sh"])
+    pattern = r"[\w./][\w./-]*" if in_shell else r"\./[\w./-]+"
+    return [word for word in words[in_shell:][:1] if re.fullmatch(pattern, word)]
 
 
 def _tokens(code: str) -> list[str]:
-    """None for code that only a real shell can read."""
+    """Empty for code that only a real shell can read."""
     try:
         return [word for _, word in tokens(code.strip())]
     except Invalid:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ddplaunch.spec import command
+
 
 @dataclass(frozen=True)
 class Node:
@@ -73,6 +75,16 @@ class Spec:
     def machines(self) -> tuple[Node, ...]:
         """The nodes, then the spares."""
         return self.nodes + self.spares
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """`run` or `launch`, with the `-- ARGS`."""
+        return (self.launch, *self.launch_args) if self.launch else self.run
+
+    @property
+    def entry(self) -> list[str]:
+        """The script or module that stands for the job, as far as it can be told."""
+        return command.launch_script(self.launch) if self.launch else command.entry(self.run)
 
     @property
     def longest_silence(self) -> float:

@@ -9,15 +9,14 @@ from .entries import Entry, notice, warning
 from .outcome import End, Failure, seconds_text
 from .plan import Job, Lineup, place
 from .roster import Node
+from .steps import Steps
 from .timing import Clock, Timing
 
 # A peer's "connection reset" may arrive before the error that caused it. A SIGTERM sent at once
 # could end the rank with that error before it has told us.
 ECHO_PATIENCE = 0.5
 OWN_LAUNCHER = "the script starts torchrun itself, so each copy of it trains alone"
-OWN_LAUNCHER_FIX = (
-    "Put the script that it would launch in `run`. `ddplaunch init --from FILE` converts it."
-)
+OWN_LAUNCHER_FIX = "Write `launch` in place of `run`."
 
 
 class Attempt:
@@ -38,6 +37,7 @@ class Attempt:
         self.began_at = clock.now
         self.fault: End | None = None  # Of the attempt as a whole.
         self.echo_at: float | None = None
+        self.steps = Steps(self.members, clock, log)
         self._job = job
         self._clock = clock
         self._log = log
@@ -94,7 +94,9 @@ class Attempt:
         if roles:
             self.echo_at = self._clock.awake if self.echo_at is None else self.echo_at
             return self._clock.awake - self.echo_at >= ECHO_PATIENCE
-        self.fault = self._hang(working)
+        if self._job["has_script"]:
+            self.steps.say_who_is_awaited()
+        self.fault = self.steps.mismatch() or self._hang(working)
         return self.fault is not None
 
     @property
@@ -115,6 +117,7 @@ class Attempt:
     def failure(self) -> Failure | None:
         if self.has_finished:
             alone = outcome.fault("node", "", self._clock.now, OWN_LAUNCHER)
+            alone["fix"] = OWN_LAUNCHER_FIX
             return self._blame([alone]) if self._all("own_launcher") else None
         faults = [fault for fault in (self.fault, *(n.loss for n in self.members)) if fault]
         failure, silent = self._blame(faults), self._silent_members

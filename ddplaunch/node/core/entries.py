@@ -12,7 +12,7 @@ class OutputEntry(TypedDict):
     """The frame's body is the output. An empty one ends the stream."""
 
     kind: Literal["source"]
-    source: str  # A rank's number, "torchrun" or "on_exit".
+    source: str  # A rank's number, "torchrun", "launch" or "on_exit".
     stream: str
     attempt: int
 

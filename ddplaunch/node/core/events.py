@@ -110,6 +110,12 @@ class Start(NamedTuple):
     lineup: Lineup
 
 
+class Advance(NamedTuple):
+    """The `launch` script may go on from this step."""
+
+    step: int
+
+
 class EndRanks(NamedTuple):
     how: Ending
 
@@ -141,5 +147,16 @@ class Exit:
 
 
 Action = Union[
-    Send, Begin, Prepare, Start, EndRanks, TakeStacks, Log, Conclude, RunOnExit, KillOnExit, Exit
+    Send,
+    Begin,
+    Prepare,
+    Start,
+    Advance,
+    EndRanks,
+    TakeStacks,
+    Log,
+    Conclude,
+    RunOnExit,
+    KillOnExit,
+    Exit,
 ]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Mapping
 
 from . import outcome, restarts
-from .attempt import OWN_LAUNCHER_FIX, Attempt
+from .attempt import Attempt
 from .authority import Authority
 from .entries import Entry, notice
 from .events import Action, Log, Prepare, Send
@@ -198,6 +198,8 @@ class Head:
         elif self._request:
             self._stopped_on_request = True
             self._stop()
+        else:
+            self._draft["step"] = self.attempt.steps.reached
 
     def _stop(self, fault: End | None = None) -> None:
         self.attempt.stop(fault)
@@ -211,8 +213,9 @@ class Head:
         failure = (
             attempt.failure() if attempt.has_finished or not self._stopped_on_request else None
         )
-        if attempt.has_finished:  # Also if the word of it came late.
-            self._end(failure, OWN_LAUNCHER_FIX if failure else "")
+        # The word that it has finished may also have come late.
+        if attempt.has_finished or (failure and "fix" in failure["culprit"]):
+            self._end(failure, "")
         elif failure and attempt.number >= self._job["restarts"]:
             self._end(failure, f"All {attempt.number + 1} attempts failed." * bool(attempt.number))
         elif not failure or self._request:
@@ -246,7 +249,7 @@ class Head:
             self._once_agreed += [Log(notice(change)) for change in changes]
             fall_back = restarts.falls_back(draft, failure)
             draft.update({"lineup": lineup, "history": history, "benched": benched})
-            draft.update({"phase": "prepare", "stacks": False, "seconds": self._age})
+            draft.update({"phase": "prepare", "step": 0, "stacks": False, "seconds": self._age})
             self._begin_attempt()
             self._prepare(fall_back)
 

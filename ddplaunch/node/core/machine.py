@@ -148,6 +148,7 @@ class Machine:
         self._ports: list[int] = []
         self._faults: list[End] = []
         self._ending: Ending = ""
+        self._step = 0
         self._started = self._led_at_start = self._asked_for_stacks = False
 
     def _take(self, event: Event) -> bool:
@@ -299,6 +300,9 @@ class Machine:
                 self._actions.append(events.TakeStacks())
             if order["phase"] == "run" and not self._started and not self._ending:
                 self._start(order)
+            if order["step"] > self._step and not self._ending:
+                self._step = order["step"]
+                self._actions.append(events.Advance(self._step))
 
     def _begin(self, order: Order) -> None:
         lineup = order["lineup"]

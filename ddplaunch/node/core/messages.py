@@ -20,6 +20,8 @@ class Progress(TypedDict):
     finished: bool  # Every rank has exited with 0, of its own accord.
     busy: bool  # A rank, or a process that a rank started, may run now or later.
     own_launcher: bool  # The script has started torchrun itself, and has not joined the others.
+    step: int  # With `launch`: 1 at the first torchrun, 2 once its ranks have finished, and so on.
+    program: str  # What that torchrun starts.
     ends: list[End]
     stacks: list[Stack] | None  # None until they have been taken.
 
@@ -80,6 +82,8 @@ def no_progress(attempt: int, busy: bool = False) -> Progress:
         "finished": False,
         "busy": busy,
         "own_launcher": False,
+        "step": 0,
+        "program": "",
         "ends": [],
         "stacks": None,
     }

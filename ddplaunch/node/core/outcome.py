@@ -12,7 +12,11 @@ REPLACED = "A new run replaces it."
 EXIT_CODES = {"succeeded": 0, "failed": 1, "lost": 1, "stopped": 130}
 
 
-class End(TypedDict):
+class _EndExtras(TypedDict, total=False):
+    fix: str  # For a fault in how the job is written, which a restart would only repeat.
+
+
+class End(_EndExtras):
     """The end of a rank, or with no rank, a fault of a node or of the whole attempt."""
 
     kind: Literal["rank", "node", "lost", "hang"]
@@ -160,8 +164,11 @@ def _describe(end: End) -> str:
     who = f"rank {end['rank']} on {end['node']}"
     if end["message"]:
         return f"{who} raised {end['message']}"
-    code = end["code"] or 0
-    return f"{who} was {ended_by(code)}" if code < 0 else f"{who} exited with code {code}"
+    return f"{who} {ended_how(end['code'] or 0)}"
+
+
+def ended_how(code: int) -> str:
+    return f"was {ended_by(code)}" if code < 0 else f"exited with code {code}"
 
 
 def ended_by(code: int) -> str:

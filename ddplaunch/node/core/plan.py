@@ -23,6 +23,7 @@ class Job(TypedDict):
     run: str
     name: str
     entry: list[str]  # The script or module, without its arguments.
+    has_script: bool  # Whether the program is `launch`, which starts torchrun itself.
     labels: dict[str, Any]  # Kept with the run, for a launcher that looks for it later.
     peers: list[Peer]  # The nodes, then the spares. The first is the head until it is lost.
     nodes: int
@@ -52,6 +53,7 @@ class NodePlan(TypedDict):
     torch: list[int]  # Major and minor release.
     program: list[str]  # The worker's command, up to and including the script or module.
     is_python: bool
+    gpus: int
     args: list[str]
     restart_args: list[str]
     local_rank_flag: str | None
@@ -129,6 +131,18 @@ def store_to_await(job: Job, plan: NodePlan, lineup: Lineup) -> str:
 def worker_command(plan: NodePlan, local_rank: int, attempt: int) -> list[str]:
     flag = [f"{plan['local_rank_flag']}={local_rank}"] if plan["local_rank_flag"] else []
     return [*plan["program"], *flag, *plan["args"], *(plan["restart_args"] if attempt else [])]
+
+
+def script_variables(job: Job, plan: NodePlan, lineup: Lineup) -> dict[str, str]:
+    placement = place(job, lineup, plan["index"])
+    return {
+        "NNODES": str(len(lineup["members"])),
+        "NODE_RANK": str(placement.node_rank),
+        "NPROC_PER_NODE": str(len(placement.ranks)),
+        "MASTER_ADDR": job["peers"][lineup["members"][0]]["address"],
+        "MASTER_PORT": str(lineup["store_port"]),  # The other one is for our own torchrun.
+        "FORCE_TORCHRUN": "1",  # Or LLaMA-Factory would do without it on a node with one GPU.
+    }
 
 
 def worker_variables(

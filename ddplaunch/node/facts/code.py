@@ -22,7 +22,9 @@ LARGE = 1 << 20  # A file of this size is not read if git already knows its cont
 MAX_LOOKED_AT = 20_000
 # Of untracked files only these count, or a job's own results would look like changed code.
 _SOURCE = re.compile(r"\.(py|pyx|sh|c|cc|cpp|cu|cuh|h|ya?ml|toml|cfg|ini|gin)$|conf.*\.json$")
-_SPEC = re.compile(rb"^(?=(?s:.*)^(\xef\xbb\xbf)?nodes\s*:)(?=(?s:.*)^run\s*:)", re.MULTILINE)
+_SPEC = re.compile(
+    rb"^(?=(?s:.*)^(\xef\xbb\xbf)?nodes\s*:)(?=(?s:.*)^(run|launch)\s*:)", re.MULTILINE
+)
 
 
 class Version(TypedDict):

@@ -1,7 +1,7 @@
 """Runs at a worker's start-up: lets the supervisor read its stack, and learn early how it ends.
 
 It leaves no thread, descriptor or signal handler in the worker. PYTHONPATH and sys.path are
-restored, and the user's own `sitecustomize` runs.
+restored, and the user's own `sitecustomize` runs. In a `launch` script it loads `catch.py`.
 """
 
 from __future__ import annotations
@@ -142,16 +142,22 @@ def _import_unlisted(name: str) -> Any:
 
 def start() -> None:
     here = os.path.dirname(__file__)
-    interpreter = _import_unlisted("ddplaunch_interpreter")
+    if script := os.environ.get("DDPLAUNCH_LAUNCH"):
+        sys.meta_path.insert(
+            0, _import_unlisted("ddplaunch_catch").Catcher(script, prepare_torchrun)
+        )
+    else:
+        interpreter = _import_unlisted("ddplaunch_interpreter")
     if channel := os.environ.pop("DDPLAUNCH_WARM", None):
         fork_server = _import_unlisted("ddplaunch_fork_server")
         if channel == "stdin":
             fork_server.take_command()
     sys.path[:] = [entry for entry in sys.path if entry != here]
     sys.path_importer_cache.pop(here, None)
-    rest = [entry for entry in os.environ.pop("PYTHONPATH", here).split(":") if entry != here]
-    if rest:
-        os.environ["PYTHONPATH"] = ":".join(rest)
+    if not script:  # A script's Python may go on to start the launcher.
+        rest = [entry for entry in os.environ.pop("PYTHONPATH", here).split(":") if entry != here]
+        if rest:
+            os.environ["PYTHONPATH"] = ":".join(rest)
     ticket = os.environ.pop("DDPLAUNCH_HOOK", None)
     _ours = sys.modules.pop("sitecustomize")
     if channel:

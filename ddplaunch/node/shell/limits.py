@@ -14,8 +14,12 @@ _RAISED = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK)  # See `processes.de
 
 class Limits(NamedTuple):
     dump: str  # What DUMP printed. If it is empty, nothing is changed.
+    cpus: tuple[int, ...] = ()
 
     def apply(self) -> None:
+        if self.cpus:
+            with suppress(OSError):
+                os.sched_setaffinity(0, self.cpus)
         if umask := re.match("[0-7]+$", self.dump, re.MULTILINE):
             os.umask(int(umask[0], 8))
         rows = re.findall(r"(?m)^Max .*? (\d+|unlimited) +(\d+|unlimited)", self.dump)

@@ -38,6 +38,7 @@ class Answer(TypedDict, total=False):
 
     pid: int
     ranks: list[RankStatus]
+    activity: str  # With `launch`: in its "script", or "waiting" for the other nodes' scripts.
     dropped: int
     silences: dict[str, float]  # The nodes that it does not hear, and for how long.
     waits_for: Literal["nodes", "disk"]  # All that keeps it, once its ranks have ended.

@@ -21,10 +21,13 @@ class Scratch:
         self._files = files
 
     def renew(self) -> None:
-        """Move elsewhere if the folder has been deleted, or its disk is full. Raises OSError."""
+        """Put back what has been deleted, or else move elsewhere. Raises OSError."""
         with suppress(OSError):
-            if self.folder and set(self._files) <= set(os.listdir(self.folder)):
-                return _check_room(self.folder)
+            if self.folder:  # A script may have been given this path.
+                with suppress(FileExistsError):
+                    os.mkdir(self.folder, 0o700)
+                if _is_ours(self.folder):
+                    return self._fill(self.folder)
         *others, last = _prefixes(self._layout)
         for prefix in others:
             with suppress(OSError):
@@ -39,10 +42,14 @@ class Scratch:
     def _make(self, prefix: str) -> None:
         place, name = os.path.split(prefix)
         _check_room(place)
-        folder = tempfile.mkdtemp(prefix=name, dir=place)
-        for name, text in self._files.items():
-            with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
-                file.write(text)
+        self._fill(tempfile.mkdtemp(prefix=name, dir=place))
+
+    def _fill(self, folder: str) -> None:
+        _check_room(folder)
+        for name in set(self._files) - set(os.listdir(folder)):
+            descriptor = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o700)
+            with open(descriptor, "w", encoding="utf-8") as file:
+                file.write(self._files[name])
         self.folder = folder
 
 
@@ -50,8 +57,12 @@ def remove(layout: Layout) -> None:
     for prefix in _prefixes(layout):
         for folder in glob.glob(glob.escape(prefix) + "*"):
             with suppress(OSError):
-                if os.lstat(folder).st_uid == os.getuid():
+                if _is_ours(folder):
                     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_ours(folder: str) -> bool:
+    return os.lstat(folder).st_uid == os.getuid()
 
 
 def _prefixes(layout: Layout) -> list[str]:

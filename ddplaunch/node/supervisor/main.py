@@ -28,6 +28,8 @@ from .job import on_exit
 from .job.attempt import Attempt
 from .job.children import Children
 from .job.fork_client import ForkClient
+from .job.with_launch import LaunchAttempt
+from .job.with_run import RunAttempt
 from .links import Links
 from .output_pump import OutputPump
 
@@ -131,6 +133,9 @@ class Supervisor:
         elif isinstance(action, events.Start):
             assert self._attempt
             self._attempt.start(action.lineup)
+        elif isinstance(action, events.Advance):
+            assert self._attempt
+            self._attempt.advance(action.step)
         elif isinstance(action, events.EndRanks):
             assert self._attempt
             self._attempt.end(action.how)
@@ -179,9 +184,9 @@ class Supervisor:
         self._attempt, self._began_at = None, time.monotonic()
         if takes_part:
             watcher = self._checkpoints.service if self._checkpoints else None
-            self._attempt = Attempt(
-                self._context, lineup, self._children, self._forks, self._changed, watcher
-            )
+            given = self._context, lineup, self._children, self._changed, watcher
+            has_script = self._context.job["has_script"]
+            self._attempt = LaunchAttempt(*given) if has_script else RunAttempt(*given, self._forks)
             self._steps.put_nowait(self._attempt.run)
 
     async def _end_torchrun(self, attempt: Attempt | None) -> None:
@@ -213,6 +218,7 @@ class Supervisor:
         answer: control.Answer = {
             "pid": os.getpid(),
             "ranks": [rank.status for rank in attempt.ranks] if attempt else [],
+            "activity": attempt.activity if attempt else "",
             "dropped": recorder.dropped,
             "silences": self._machine.silences,
         }

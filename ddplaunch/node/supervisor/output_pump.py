@@ -9,7 +9,9 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from typing import Callable
 
+from ..core.entries import OutputEntry
 from ..state.recorder import Recorder
 from ..system import pipes, sockets
 
@@ -19,13 +21,16 @@ PAUSE = 0.01  # Unbuffered workers write a line at a time. Let some gather.
 
 
 class Source:
-    """A rank, torchrun or `on_exit`."""
+    """A rank, torchrun, `launch` or `on_exit`."""
 
     def __init__(self, name: str, attempt: int) -> None:
         self.name = name
         self.attempt = attempt
         self.tail = b""
         self.last_output_at = time.monotonic()
+        self.edit: Callable[[str, bytes], bytes] = lambda stream, data: (
+            data
+        )  # On the pump's thread.
 
 
 class OutputPump:
@@ -82,14 +87,19 @@ class OutputPump:
             data = os.read(reader, PIPE_SIZE)
         except BlockingIOError:
             return 0
-        self._recorder.log(
-            {"kind": "source", "source": source.name, "stream": stream, "attempt": source.attempt},
-            data,
-        )
+        entry: OutputEntry = {
+            "kind": "source",
+            "source": source.name,
+            "stream": stream,
+            "attempt": source.attempt,
+        }
+        if text := source.edit(stream, data):
+            self._recorder.log(entry, text)
+            source.tail = (source.tail + text[-TAIL:])[-TAIL:]
         if data:
-            source.tail = (source.tail + data[-TAIL:])[-TAIL:]
             source.last_output_at = time.monotonic()
         else:
+            self._recorder.log(entry, b"")
             self._ready.unregister(reader)
             os.close(reader)
             del self._pipes[reader]

@@ -19,14 +19,16 @@ from ..system import machine, processes
 from ..system.sockets import listen_everywhere, reserve_port
 from . import guard
 from .context import Context
+from .job import script_hooks
 from .shared import Shared
 
 if TYPE_CHECKING:  # Naming them is what brings their sources to the node.
-    from ..in_job import fork_server, interpreter, shim, sitecustomize  # noqa: F401
+    from ..in_job import catch, fork_server, interpreter, shim, sitecustomize  # noqa: F401
 
 HOOK_FILES = {
     "shim.py": "shim",
     "sitecustomize.py": "sitecustomize",
+    "ddplaunch_catch.py": "catch",
     "ddplaunch_fork_server.py": "fork_server",
     "ddplaunch_interpreter.py": "interpreter",
 }
@@ -79,7 +81,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
     control.listen(128)
     to_guard, from_supervisor = socket.socketpair(type=socket.SOCK_SEQPACKET)
     session.sockets.update(to_guard=to_guard, from_supervisor=from_supervisor)
-    sources = session.sources
+    hooks = {file: session.sources[f"ddplaunch.node.in_job.{m}"] for file, m in HOOK_FILES.items()}
     context = Context(
         session=session,
         job=job,
@@ -88,7 +90,7 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
         layout=layout,
         variables={**job_environment(session).variables, **plan["env"], **layout.marks},
         limits=job_limits(session),
-        hook_files={f: sources[f"ddplaunch.node.in_job.{m}"] for f, m in HOOK_FILES.items()},
+        hook_files={**hooks, **script_hooks.FILES},
         secret=secret.encode(),
         credentials=credentials,
         token=token,

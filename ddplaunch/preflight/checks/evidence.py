@@ -86,6 +86,8 @@ class Evidence:
     @cached_property
     def with_final_software(self) -> list[Inspected]:
         """The nodes whose python and packages are those that the job will get."""
+        if self.spec.launch:  # The script may choose others.
+            return []
         working = (one for one in self.nodes if not one.facts["refusal"])
         return [one for one in working if self.prepared or not _software_may_change(one)]
 

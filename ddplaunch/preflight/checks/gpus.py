@@ -78,6 +78,10 @@ def busy(evidence: Evidence) -> Findings:
 
 
 def cpu_torch(evidence: Evidence) -> Findings:
+    for one in evidence.nodes if evidence.spec.launch else ():
+        if one.facts["gpus"]["amd"] and not one.facts["gpus"]["devices"] and one.node.gpus != 0:
+            what = "Its AMD GPUs get no rank, since there is no ROCm torch before the script runs."
+            yield one.warning(what, f"Set `activate` to the script's environment. {_USE_CPU}")
     for one in evidence.with_final_software:
         found = one.facts["gpus"]
         if found["amd"] and one.facts["torch"] and not found["devices"]:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from ddplaunch.preflight.checks.evidence import Evidence, Findings, Inspected, outliers
 from ddplaunch.preflight.releases import torch_release
-from ddplaunch.spec.command import entry
 
 OLDEST_TORCH = (1, 8)
 _VERSIONS: dict[str, Callable[[Inspected], str | None]] = {
@@ -60,16 +59,17 @@ def torch(evidence: Evidence) -> Findings:
 
 
 def script(evidence: Evidence) -> Findings:
-    run = evidence.spec.run
-    if not run or not evidence.prepared:
+    spec = evidence.spec
+    if not spec.entry or not evidence.prepared:
         return
     for one in evidence.nodes:
         # Without the job's python and PATH, only a script can be known to be missing.
-        sure = one.facts["python_version"] or run[0].endswith(".py")
+        sure = one.facts["python_version"] or spec.launch or spec.run[0].endswith(".py")
         if sure and one.facts["disk"]["exists"] and one.facts["entry"]["kind"] == "missing":
             yield one.problem(
-                f"`{shlex.join(entry(run))}` is not found from {one.facts['workdir']}.",
-                "Correct `run` or `workdir`, or add `sync: .` to copy your code there.",
+                f"`{shlex.join(spec.entry)}` is not found from {one.facts['workdir']}.",
+                f"Correct `{'launch' if spec.launch else 'run'}` or `workdir`, "
+                "or add `sync: .` to copy your code there.",
             )
 
 

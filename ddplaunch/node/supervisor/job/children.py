@@ -11,6 +11,7 @@ from typing import Callable, Collection, NamedTuple
 
 from ...core.entries import notice, warning
 from ...core.outcome import seconds_text
+from ...shell.limits import Limits
 from ...state.recorder import Recorder
 from ...state.scratch import Scratch
 from ...system import processes
@@ -27,9 +28,14 @@ class Command(NamedTuple):
     argv: list[str]
     variables: dict[str, str]
     folder: str
-    stdout: int
-    stderr: int
+    stdout: int = subprocess.DEVNULL
+    stderr: int = subprocess.DEVNULL
     stdin: int = subprocess.DEVNULL
+    limits: Limits | None = None  # By default, the login's.
+
+
+def shell() -> str:
+    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 
 
 class Children:
@@ -50,7 +56,7 @@ class Children:
 
         def prepare() -> None:
             processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL)
-            self._context.limits.apply()
+            (command.limits or self._context.limits).apply()
 
         child = subprocess.Popen(
             command.argv,

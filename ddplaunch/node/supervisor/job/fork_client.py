@@ -36,7 +36,8 @@ class ForkClient:
         # In a cold start it forks only torchrun, so that a restart need not wait for that import.
         torch_alone: Warm = {"modules": ["torch"], "sources": []}
         self._forks_ranks = bool(context.plan["warm"])
-        self._wanted = context.plan["warm"] or (torch_alone if context.job["restarts"] else None)
+        forks_torchrun = context.job["restarts"] and not context.job["has_script"]
+        self._wanted = context.plan["warm"] or (torch_alone if forks_torchrun else None)
         self._pid: int | None = None
         self._channel: socket.socket | None = None  # Once it is ready to fork.
         self._importing: asyncio.Task[None] | None = None

@@ -16,6 +16,7 @@ from typing import Callable, NamedTuple
 from ...system import sockets
 
 LONGEST = 8 << 20  # More than a process's variables can take.
+_WAITING = ("shim", "launch")  # These callers exit when their connection ends.
 
 
 class Call(NamedTuple):
@@ -24,6 +25,7 @@ class Call(NamedTuple):
     text: bytes
     pid: int
     descriptors: list[int]  # The receiver's to close.
+    connection: socket.socket  # Still open only for the words in `_WAITING`.
 
 
 class JobSocket:
@@ -36,7 +38,7 @@ class JobSocket:
         self._listener.listen(4096)
         self._listener.setblocking(False)
         self._calls: dict[socket.socket, tuple[bytearray, list[int]]] = {}
-        self._shims: list[socket.socket] = []
+        self._waiting: list[socket.socket] = []
         self.ticket = f"{self._listener.getsockname()[1:].decode()} {token}"
         self._loop.add_reader(self._listener, self.catch_up)
 
@@ -52,8 +54,9 @@ class JobSocket:
                 self._read(connection)
 
     def close(self) -> None:
-        for connection in (self._listener, *self._calls, *self._shims):
+        for connection in (self._listener, *self._calls):
             self._loop.remove_reader(connection)
+        for connection in (self._listener, *self._calls, *self._waiting):
             connection.close()
 
     def _read(self, connection: socket.socket) -> None:
@@ -76,8 +79,8 @@ class JobSocket:
             connection.close()
             return
         word, local_rank = rest.decode().split()
-        if word == "shim":  # It exits when its connection ends.
-            self._shims.append(connection)
+        if word in _WAITING:
+            self._waiting.append(connection)
         else:
             connection.close()
-        self._deliver(Call(word, int(local_rank), text, pid, descriptors))
+        self._deliver(Call(word, int(local_rank), text, pid, descriptors, connection))

@@ -12,14 +12,13 @@ from ...core.timing import ON_EXIT_TIMEOUT
 from ...system.condition import Condition
 from ..context import Context
 from ..output_pump import Source
-from .children import Children, Command
+from .children import Children, Command, shell
 
 
 async def run(
     context: Context, verdict: Verdict, children: Children, killed: Callable[[], bool]
 ) -> None:
-    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-    argv = [shell, "-c", context.job["on_exit"] or ""]
+    argv = [shell(), "-c", context.job["on_exit"] or ""]
     output = children.pump.pipe(Source("on_exit", verdict["attempts"] - 1), "stdout")
     command = Command(argv, _variables(context, verdict), context.session.workdir, output, output)
     codes: list[int] = []

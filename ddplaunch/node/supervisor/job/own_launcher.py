@@ -9,8 +9,8 @@ import re
 from contextlib import suppress
 
 from ...system import processes
+from .uncaught import is_launcher
 
-_TORCHRUN = re.compile(r"(?:^|[/\0])torchrun\0|\0-m\0torch\.distributed\.(?:run|launch)\0")
 _NODES = re.compile(r"\0--nnodes[=\0]([^\0]*)")
 
 
@@ -37,9 +37,9 @@ class OwnLauncher:
 
     @staticmethod
     def _is_launcher(pid: int) -> bool:
-        words = processes.command_line(pid)
-        if not _TORCHRUN.search("\0".join([*words[:4], ""])):
+        if not is_launcher(pid):
             return False
+        words = processes.command_line(pid)
         given = _NODES.search("\0".join(words))
         nodes = given[1] if given else processes.variables(pid).get("PET_NNODES", "1")
         return nodes in ("1", "1:1") or "--standalone" in words
