@@ -51,6 +51,7 @@ class Catcher:
                 return usual(config, entrypoint, args, **more)
             if getattr(entrypoint, "__name__", "") == "run_script_path":  # --run_path
                 entrypoint, args = sys.executable, ["-u", *args]
+            _remove_temporary_log_folder(config)
             program = sys.executable if entrypoint == STAND_IN else entrypoint
             command = [] if callable(program) else [program, *map(str, args)]
             self._hand_over(command, os.environ, _own_settings(config))
@@ -154,6 +155,14 @@ def without_hooks(variables: Mapping[str, str]) -> dict[str, str]:
     if path := ":".join([*(entry for entry in first if entry != HERE), last.replace(HERE, "")]):
         kept["PYTHONPATH"] = path
     return kept
+
+
+def _remove_temporary_log_folder(config: Any) -> None:
+    from contextlib import suppress
+
+    with suppress(AttributeError, OSError):  # Before torch 2.3, it is not made this early.
+        if os.path.basename(config.logs_specs.root_log_dir).startswith("torchelastic_"):
+            os.rmdir(config.logs_specs.root_log_dir)
 
 
 def _own_settings(config: Any) -> str:

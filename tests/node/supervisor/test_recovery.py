@@ -148,6 +148,7 @@ def test_the_resume_example_ends_with_the_same_weights_after_faults(cluster):
     )
     shutil.copy(CONFIGS / "resume.yaml", cluster.project / "cluster.yaml")
     args = ["up", "--set", f"nodes=[{hosts[0].entry}, {hosts[1].entry}]", "--set", "spares=[]"]
+    args += ["--set", "env.OMP_NUM_THREADS=1"]  # The hosts share their cores.
     undisturbed = cluster.ddplaunch(*args)
     assert undisturbed.returncode == 0, undisturbed.stderr
     hosts[0].run("rm resume/last.pt")

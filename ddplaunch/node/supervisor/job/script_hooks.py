@@ -53,6 +53,7 @@ FILES = {"hook.bash": _BASH, "stand-in": _STAND_IN}
 def hooked(variables: dict[str, str], scratch: Scratch, ticket: str) -> dict[str, str]:
     return {
         "PYTHON_EXEC": os.path.join(scratch.folder, "stand-in"),
+        "PET_LOG_DIR": scratch.folder,  # Or each torchrun would leave a folder in /tmp.
         **scratch.hooked(variables),
         "BASH_ENV": os.path.join(scratch.folder, "hook.bash"),
         "DDPLAUNCH_BASH_ENV": variables.get("BASH_ENV", ""),
