@@ -18,6 +18,7 @@ Examples:
   ddplaunch init --from hostfile
   ddplaunch init --from launch.sh gpu1 gpu2
   ddplaunch init --from accelerate.yaml gpu1 gpu2
+  ddplaunch init --from task.sky.yaml gpu1 gpu2
   ddplaunch init -H gpu1:4,gpu2:4
 """
 
@@ -38,10 +39,11 @@ class _Init(click.Command):
     multiple=True,
     metavar="FILE",
     type=click.Path(allow_dash=True),
-    help="A hostfile, ssh lines, an accelerate config, or a torchrun command (- is stdin).",
+    help="A launch script, hostfile, ssh lines, accelerate config, or SkyPilot or dstack task "
+    "(- is stdin).",
 )
 @click.option("-H", "slots", metavar="HOST:SLOTS,...", help="Hosts as Horovod takes them.")
-@click.option("--command", "run", metavar="TEXT", help="The script, or a whole torchrun command.")
+@click.option("--command", "run", metavar="TEXT", help="The script, or a whole launch command.")
 @click.option(
     "-o",
     "--output",
@@ -67,11 +69,12 @@ def init(
     """
     from ddplaunch.init.hosts import add_host
     from ddplaunch.init.project import find_project, likely_script
-    from ddplaunch.init.sources import gather, set_run
+    from ddplaunch.init.script import read_command
+    from ddplaunch.init.sources import gather
     from ddplaunch.init.write import write_spec
     from ddplaunch.spec.names import fold
 
-    draft = gather(hosts, files, slots, run, os.environ)
+    draft = gather(find_project(output), hosts, files, slots, run, os.environ)
     if os.isatty(0) and os.isatty(2):
         if output.exists() and not force:
             force = click.confirm(f"Overwrite {output}?", err=True, abort=True)
@@ -79,9 +82,9 @@ def init(
             _say("Paste each node's ssh command or host name. An empty line ends the list.")
             while _ask("Node", lambda answer: add_host(draft, answer, "")):
                 pass
-        if draft.hosts and "run" not in draft.keys:
-            script = likely_script(find_project(output)) or ""
-            _ask("Script and arguments", lambda answer: set_run(draft, answer, ""), script)
+        if draft.hosts and not draft.has_job():
+            script = likely_script(draft.project) or ""
+            _ask("Script and arguments", lambda answer: read_command(draft, answer, ""), script)
     spec = write_spec(draft, output, overwrite=force)
     for note in dict.fromkeys(draft.notes):
         _say(f"! {note}")

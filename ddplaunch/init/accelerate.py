@@ -15,7 +15,7 @@ _KEY = re.compile(
     re.MULTILINE,
 )
 _PLAIN_DDP = ("NO", "MULTI_GPU", "MULTI_CPU")
-_USE_PLUGIN = "Pass its plugin to Accelerator() in the script; without it, the job uses DDP."
+_USE_LAUNCH = "The job would use DDP. Give your `accelerate launch` command with --command."
 _UNSET = (*values.NO, "null", "~", "")
 
 
@@ -39,6 +39,6 @@ def read_config(draft: Draft, text: str, source: str) -> None:
             if value.upper() == "MULTI_CPU":
                 options.carry(draft, key, "use_cpu", "true", where)
             elif value.upper() not in (*_PLAIN_DDP, "FALSE"):
-                draft.note(where, f"`{key}: {value[:20]}` was not carried over.", _USE_PLUGIN)
+                draft.lose(where, f"`{key}: {value[:20]}`", _USE_LAUNCH)
         elif value.lower() not in _UNSET or (value == "0" and name in ("gpu_ids", "num_processes")):
             options.carry(draft, key, name, value, where)

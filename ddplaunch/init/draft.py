@@ -19,6 +19,7 @@ _PORT_IS_CHOSEN = "A free port is chosen for the rendezvous."
 
 @dataclass
 class Draft:
+    project: Path  # The folder that becomes each node's workdir.
     hosts: dict[str, int | None] = field(default_factory=dict)  # With their slots, in order.
     keys: dict[str, Any] = field(default_factory=dict)  # Top-level keys of the spec.
     notes: list[Problem] = field(default_factory=list)  # What could not be carried over.
@@ -27,10 +28,29 @@ class Draft:
     total_procs: int | None = None
     procs_by_node: list[int] = field(default_factory=list)
     shared_folder: bool = False
+    own_environment: bool = False  # The user's own code sets up Python.
+    whole: bool = True  # Nothing has been lost.
     private_files: list[Path] = field(default_factory=list)  # They may hold a password.
 
     def note(self, where: str, what: str, fix: str = "") -> None:
         self.notes.append(Problem(where, what, fix, warning=True))
+
+    def lose(self, where: str, subject: str, fix: str = "") -> None:
+        self.whole = False
+        self.note(where, f"{subject} was not carried over.", fix)
+
+    def set_job(self, key: str, value: str) -> None:
+        """`run` or `launch`, in place of the other."""
+        self.keys.pop("launch" if key == "run" else "run", None)
+        self.keys[key] = value
+
+    def has_job(self) -> bool:
+        return "run" in self.keys or "launch" in self.keys
+
+    def forward(self, name: str, where: str) -> None:
+        self.keys["pass_env"] = list(dict.fromkeys([*self.keys.get("pass_env", ()), name]))
+        what = f"{name} is in `pass_env`, as a secret: its value is not written."
+        self.note(where, what, "Export it before `up`.")
 
     def carry(self, key: str, read: values.Reader, value: str, where: str, origin: str) -> None:
         """Sets `key`, which may be dotted, if the spec takes the value."""
@@ -57,12 +77,9 @@ class Draft:
         elif name in RESERVED:
             self.note(where, f"{name} was not carried over: torchrun sets it.")
         elif is_secret(name, value):
-            self.keys["pass_env"] = list(dict.fromkeys([*self.keys.get("pass_env", ()), name]))
-            what = f"{name} looks secret, so it is in `pass_env` and its value is not written."
-            self.note(where, what, "Export it before `up`.")
-        elif re.search(r"`|\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})", value.replace("$$", "")):
-            what = f"{name} was not carried over: a shell computes its value."
-            self.note(where, what, "Write the value in `env`, or export it in `activate`.")
+            self.forward(name, where)
+        elif re.search(r"\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})", value.replace("$$", "")):
+            self.lose(where, name, "Write its value in `env`, or export it in `activate`.")
         elif name == "CUDA_VISIBLE_DEVICES" and re.fullmatch(r"[\d, ]+", value):
             self.carry("gpus", values.gpus, f"{value},", where, name)
         else:

@@ -67,7 +67,7 @@ def carry(draft: Draft, flag: str, name: str, value: str, where: str) -> None:
         return
     if "$" in value:
         if name not in ("master_addr", "master_port", "rdzv_endpoint", "nnodes"):
-            draft.note(where, f"`{flag}` was not carried over: a shell computes its value.")
+            draft.lose(where, f"`{flag}`, whose value a shell computes,")
     elif name == "nproc_per_node":
         if value not in ("gpu", "auto", "-1"):
             draft.carry("procs", values.number(1, values.MAX_GPUS), value, where, flag)
@@ -100,4 +100,4 @@ def carry(draft: Draft, flag: str, name: str, value: str, where: str) -> None:
         draft.keys["gpus"] = 0
         draft.set_variable("ACCELERATE_USE_CPU", "true", where)
     else:
-        draft.note(where, f"`{flag}` was not carried over: the spec has no such key.")
+        draft.lose(where, f"`{flag}`")

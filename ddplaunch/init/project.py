@@ -55,15 +55,21 @@ def can_copy(project: Path) -> bool:
     return not Path.home().is_relative_to(project)
 
 
+def path_inside(project: Path, file: Path) -> str | None:
+    """Where the project has `file`, by whatever links and `..` the two were named."""
+    root, file = project.resolve(), file.parent.resolve() / file.name
+    return str(file.relative_to(root)) if root in file.parents else None
+
+
 def for_bare_nodes(
     project: Path, spec_folder: Path, logins: list[Login], private_files: list[Path]
 ) -> dict[str, Any]:
     source = os.path.relpath(project, spec_folder)
     ssh_keys = [spec_folder / os.path.expanduser(login.key) for login in logins if login.key]
     files = [*ssh_keys, *filter(Path.is_file, private_files)]
-    private = [f"/{file.relative_to(project)}" for file in files if file.is_relative_to(project)]
+    private = filter(None, (path_inside(project, name) for f in files for name in (f, f.resolve())))
     exclude = [f"/{name}/" for name in (".venv", "venv") if (project / name).is_dir()]
-    exclude += dict.fromkeys(private)
+    exclude += dict.fromkeys("/" + re.sub(r"[\\*?\[]| $", r"\\\g<0>", name) for name in private)
     volumes = {_volume(login) for login in logins if login.host != "local"}
     return {
         "sync": {"from": source, "exclude": exclude} if exclude else source,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import textwrap
 from typing import Any
 
 import yaml
@@ -10,6 +12,7 @@ import yaml
 _COMMENTS = {
     "nodes": "The first node is the head: node rank 0.",
     "run": "What each rank runs. ddplaunch starts torchrun for you.",
+    "launch": "Runs once on each node. Its torchrun gets this cluster's nodes and ranks.",
     "gpus": "GPUs on each node: a count or a list. Without this key, all of them.",
     "procs": "Ranks on each node. Without this key, one for each GPU.",
     "sync": "Copied to workdir on each node by `up`, without what .gitignore names.",
@@ -29,10 +32,11 @@ _HEADER = "# Start with `ddplaunch up`; `ddplaunch plan` shows what it would run
 
 
 def render(keys: dict[str, Any]) -> str:
+    examples = () if "launch" in keys else _EXAMPLES
     blocks = [
         f"# {comment}\n" + (_block(key, keys[key]) if key in keys else f"# {key}: {_EXAMPLES[key]}")
         for key, comment in _COMMENTS.items()
-        if key in keys or key in _EXAMPLES
+        if key in keys or key in examples
     ]
     return _HEADER + "".join(f"\n{block}\n" for block in blocks)
 
@@ -40,17 +44,17 @@ def render(keys: dict[str, Any]) -> str:
 def _block(key: str, value: Any) -> str:
     if key == "nodes":
         entries = [entry if len(entry) > 1 else entry["host"] for entry in value]
-        lines = [f"- {_inline(entry)}" for entry in entries]
+        lines = [f"- {inline(entry)}" for entry in entries]
     elif key == "env":
-        lines = [f"{name}: {_inline(text)}" for name, text in value.items()]
-    elif key == "setup":
-        return "\n  ".join(["setup: |", *value.splitlines()])
+        lines = [f"{name}: {inline(text)}" for name, text in value.items()]
+    elif isinstance(value, str) and "\n" in value and re.sub("[\n\t]", "", value).isprintable():
+        return f"{key}: |\n" + textwrap.indent(value.strip(), "  ", lambda line: line != "\n")
     else:
-        return f"{key}: {_inline(value)}"
+        return f"{key}: {inline(value)}"
     return "\n  ".join([f"{key}:", *lines])
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     text = yaml.safe_dump(
         value,
         default_flow_style=True,

@@ -19,7 +19,7 @@ from ddplaunch.spec.resolved import Spec
 def write_spec(draft: Draft, path: Path, *, overwrite: bool = False) -> Spec:
     """Adds to `draft.notes` whatever is left for the user to do."""
     folder = Path(os.path.abspath(path)).parent
-    keys = _complete(draft, project.find_project(path), folder)
+    keys = _complete(draft, draft.project, folder)
     spec = build_spec(folder, **keys)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def _complete(draft: Draft, root: Path, folder: Path) -> dict[str, Any]:
         for node in nodes:
             if node["host"] == "local":
                 node["workdir"] = os.path.relpath(root, folder)
-    if "run" not in keys:
+    if not draft.has_job():
         if script := project.likely_script(root):
             keys["run"] = script
         else:
@@ -65,6 +65,6 @@ def _placement(draft: Draft, root: Path, folder: Path, logins: list[Login]) -> d
         what = "The spec has no `sync`, which would copy your whole home folder from here."
         draft.note("", what, "Run `init` in the project's folder.")
         return {}
-    has_environment = {"activate", "python"} & set(draft.keys)
+    has_environment = draft.own_environment or {"activate", "python"} & set(draft.keys)
     environment = {} if has_environment else project.environment(root)
     return {**project.for_bare_nodes(root, folder, logins, draft.private_files), **environment}

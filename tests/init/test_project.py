@@ -44,6 +44,25 @@ def test_keys_environments_and_home_folders_are_not_copied(init, project, monkey
     assert init("a")[0].sync is None
 
 
+@pytest.mark.parametrize(
+    ("given", "exclude"),
+    [
+        ("../mail.txt", ()),
+        ("../my project/sub/../mail.txt", ("/mail.txt",)),
+        ("../linked/mail.txt", ("/mail.txt",)),
+        ("../shortcut", ("/mail.txt",)),
+        ("mail [1]*.txt", (r"/mail \[1]\*.txt",)),
+    ],
+)
+def test_a_private_file_is_excluded_however_it_is_named(init, project, given, exclude):
+    Path("sub").mkdir()
+    Path("../linked").symlink_to(project)
+    Path("../shortcut").symlink_to(project / "mail.txt")
+    Path(given).write_text("Log in with ssh root@a, and this password:\nhunter2")
+    assert init("--from", given)[0].sync.exclude == exclude
+    assert init(f"ssh -i '{given}' a")[0].sync.exclude == exclude
+
+
 def wheel(name):
     with zipfile.ZipFile(f"{name}-1-py3-none-any.whl", "w") as archive:
         info = f"{name}-1.dist-info"

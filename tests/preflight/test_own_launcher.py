@@ -66,23 +66,24 @@ def test_any_doubt_lets_a_script_pass(script):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
 @pytest.mark.parametrize(
-    ("run", "procs", "skip", "refused"),
+    ("run", "procs", "skip", "launch"),
     [
-        ("./train.sh --lr 1", 2, [], True),
-        ("bash -e train.sh", 2, [], True),
-        ("./train.sh", 1, [], False),
-        ("./train.sh", 2, ["own-launcher"], False),
-        ("bash -c true", 2, [], False),
-        ("true train.sh", 2, [], False),
+        ("./train.sh --lr 1", 2, [], "./train.sh --lr 1"),
+        ("bash -e train.sh", 2, [], "bash -e train.sh"),
+        ("./train.sh '$a: b'", 2, [], "'./train.sh ''$a: b'''"),
+        ("./train.sh", 1, [], None),
+        ("./train.sh", 2, ["own-launcher"], None),
+        ("bash -c true", 2, [], None),
+        ("true train.sh", 2, [], None),
     ],
 )
-def test_check_refuses_it_for_several_ranks(tmp_path, monkeypatch, run, procs, skip, refused):
+def test_check_refuses_it_for_several_ranks(tmp_path, monkeypatch, run, procs, skip, launch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "train.sh").write_text(f"{USUAL}export TOKEN=hunter2")
     (tmp_path / "train.sh").chmod(0o755)
     keys = {"nodes": "local", "python": sys.executable, "gpus": 0, "procs": procs}
     checked = ddplaunch.check(ddplaunch.build_spec(tmp_path, run=run, **keys), skip)
     errors = [problem for problem in checked.problems if not problem.warning]
-    assert [problem.check for problem in errors] == ["own-launcher"] * refused
-    assert all("`ddplaunch init --from train.sh`" in problem.fix for problem in errors)
+    assert [problem.check for problem in errors] == ["own-launcher"] * bool(launch)
+    assert all(f"`launch: {launch}`" in problem.fix for problem in errors)
     assert "hunter2" not in repr(checked.survey)

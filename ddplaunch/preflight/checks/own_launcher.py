@@ -6,15 +6,17 @@ The script is refused only when that is certain. Any command that is not known h
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import PurePosixPath
 
 from ddplaunch.errors import Problem
 from ddplaunch.init import options, shell
+from ddplaunch.init.render import inline
 from ddplaunch.node.facts.gather import Facts
 from ddplaunch.preflight.checks.evidence import Evidence, Findings
-from ddplaunch.spec import words
+from ddplaunch.spec import secrets, words
 from ddplaunch.spec.command import ASSIGNMENT, PYTHON, TORCH_LAUNCHERS
 from ddplaunch.spec.invalid import Invalid
 from ddplaunch.spec.resolved import Node, Spec
@@ -58,14 +60,18 @@ def judge(spec: Spec, node: Node, ranks: int, name: str, script: str) -> Finding
             node.name,
             f"{name} starts a single-node torchrun itself, so each of the {ranks} ranks "
             "would train alone.",
-            "Put the script that torchrun starts in `run`; "
-            f"`ddplaunch init --from {words.join([name])}` converts it.",
+            f"In place of `run`, write `launch: {_as_launch(secrets.conceal(spec).run)}`.",
         )
+
+
+def _as_launch(run: Sequence[str]) -> str:
+    is_command = "/" in run[0] or run[0] in _SHELLS  # A shell does not look in the workdir.
+    return inline(shlex.join(run if is_command else ["bash", *run]))
 
 
 def only_starts_torchrun(script: str) -> bool:
     try:
-        commands = [list(map(words.unquote, command)) for _, command in shell.commands(script)]
+        commands = [list(map(words.unquote, command.words)) for command in shell.commands(script)]
     except Invalid:
         return False
     if any(_DOUBT.search(word) for command in commands for word in command):
