@@ -32,7 +32,7 @@ _ACTIVATES = r"(conda|mamba) activate|module load|uv (run|sync)|(?<!\.venv/bin)[
 _RANKS = r"(?:--nproc[-_]per[-_]node[= ]+|\bNPROC_PER_NODE=)[\"']?([^\s\"');]*)"
 _RANK_IS_FIRST = r"(?i)(node|machine).rank[= ]+\"?\$\{?1\b"
 _GPUS = r"\bCUDA_VISIBLE_DEVICES=[\"']?([\d,]+|\$)"
-_VARIABLE = re.compile(r"""(?<![\w.$-])([A-Z_][A-Z0-9_]*)=((?:"[^"]*"|'[^']*'|[^\s;&|'"])+)""")
+_VARIABLE = re.compile(r"""(?<![\w.$-])([A-Z_][A-Z0-9_]*)=("[^"\n]+"|'[^'\n]+'|[^\s;&|'"]+)""")
 # What may keep code from working as `launch`: its sign, the cause and the fix.
 _PITFALLS = (
     (
@@ -51,6 +51,7 @@ _PITFALLS = (
         "It has a command for each node, and every node runs all of it.",
         "Keep one, unless a condition chooses.",
     ),
+    ("\xa0", "It has a no-break space, as text from a web page does.", "Retype its spaces."),
     (r"git clone", "The workdir lasts, so a second `git clone` fails.", "Clone only if need be."),
 )
 
@@ -79,6 +80,8 @@ def read_command(draft: Draft, text: str, where: str) -> None:
 
 def read_script(draft: Draft, text: str, source: str, file: Path | None = None) -> None:
     seen = _with_scripts(draft, text)
+    if not seen.strip():
+        raise SpecError(Problem(source, "It has no command.", "Check that it is the file."))
     if elsewhere := re.search(_ELSEWHERE, seen):
         what = f"It starts its launcher through {elsewhere[1]}, out of ddplaunch's reach."
         raise SpecError(Problem(source, what, "Give only the part that runs on one node."))
@@ -109,7 +112,8 @@ def read_script(draft: Draft, text: str, source: str, file: Path | None = None) 
 def without_secrets(draft: Draft, code: str, where: str) -> str:
     def replace(match: re.Match[str]) -> str:
         name, value = match.groups()
-        if value.strip('"').startswith(("$", "`")) or not is_secret(name, value):
+        is_written = value[0] == "'" or re.fullmatch(r"[^$`]*|.?\$\{\w+:?-[^$`]+\}.?", value)
+        if not is_written or not is_secret(name, value):
             return match[0]
         draft.forward(name, where)
         return f'{name}="${name}"'

@@ -37,7 +37,8 @@ srun() {  # Drops its options, and runs its command on this node.
   done
   "$@"
 }""",
-    "scontrol": f'scontrol() {{ [[ $* != "show hostname"* ]] || echo "{_ADDRESSES}"; }}',
+    # cat writes once. With several writes, `| head -n 1` fails now and then under pipefail.
+    "scontrol": f'scontrol() {{\n  [[ $* != "show hostname"* ]] || cat <<< "{_ADDRESSES}"\n}}',
 }
 
 

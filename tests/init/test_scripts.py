@@ -114,6 +114,21 @@ def test_a_file_that_the_nodes_could_not_run_is_copied_in(init, calls, path, sav
     assert calls(spec, "x")[0].endswith("debug.toml x")
 
 
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ('echo "A_KEY=hunter2" > "b"', 'echo "A_KEY="$A_KEY"" > "b"'),
+        ("A_KEY=${A_KEY:-hunter2}", 'A_KEY="$A_KEY"'),
+        ("A_KEY='hunter$2'", 'A_KEY="$A_KEY"'),
+        ('A_KEY="$(cat key)"', 'A_KEY="$(cat key)"'),
+        ("URL=http://$ME:$WORD@h", "URL=http://$ME:$WORD@h"),
+    ],
+)
+def test_only_a_secrets_value_is_taken_out_of_the_code(init, line, written):
+    spec, _ = init("a", "--command", f"{line}\ntorchrun t.py")
+    assert spec.launch == f"{written}\ntorchrun t.py"
+
+
 def test_a_slurm_script_runs_without_slurm(init, calls):
     spec, said = init("a", "b", "--from", shutil.copy(SAMPLES / "job.slurm", "."))
     assert calls(spec, "--lr", "1") == [
@@ -158,6 +173,7 @@ def test_what_starts_no_launcher_stays_in_run(init, command):
     ("text", "warning"),
     [
         ("#!/bin/bash\nsrun python t.py", "No torchrun was seen"),
+        ("ls\xa0-l\ntorchrun t.py", "no-break space"),
         ("tune run recipe --config c", "Add --nnodes 1"),
         ("ls\naccelerate launch t.py", "Add --multi_gpu"),
         ("ls\nnohup torchrun t.py &", "background"),
@@ -203,6 +219,7 @@ def test_a_tasks_workdir_is_synced_and_its_script_is_read(init, calls, project):
         ("\ndeepspeed t.py --lr $LR", r"input:2: .*'\$LR'.*cannot start deepspeed"),
         ('CMD="mpirun -np 2 python t.py"\n$CMD', "no plain launch command"),
         ("#!/bin/sh\nfor h in a b; do ssh $h \\\n torchrun t.py; done", "through ssh"),
+        ("#!/bin/bash\n", "no command"),
         ("type: service\ncommands: [serve]", "not a SkyPilot task"),
         ("type: task\ncommands: [pip install x]", "`commands` only installs"),
         ("num_nodes: many\nrun: torchrun t.py", "input:1: `num_nodes`"),
