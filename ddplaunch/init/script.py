@@ -20,9 +20,10 @@ from ddplaunch.spec.invalid import Invalid
 # A name alone is not enough: a host may be named `deepspeed`, or a message may mention it.
 _TORCHRUN = (
     r"(?<![\w.@-])(?:(?:torchrun|torch\.distributed\.(?:run|launch))(?:[ \t]+(?!slots)\S|[\"')])"
+    r"|deepspeed[ \t]+(?:[-$\"]|\S+\.py)"
     r"|accelerate +launch|(?:llamafactory-cli|lmf) +train|swift +(?:sft|pt|rlhf)|tune +run)"
 )
-_OTHER_LAUNCHER = r"(?<![\w.@-])(?:deepspeed|horovodrun|mpirun|mpiexec)[ \t]+(?:[-$\"]|\S+\.py)"
+_OTHER_LAUNCHER = r"(?<![\w.@-])(?:horovodrun|mpirun|mpiexec)[ \t]+(?:[-$\"]|\S+\.py)"
 _ELSEWHERE = (
     rf"(?<![\w.-])(ssh|pdsh|mpirun|mpiexec|(?:docker|podman) (?:run|exec)) .{{0,999}}{_TORCHRUN}"
 )
@@ -35,17 +36,7 @@ _GPUS = r"\bCUDA_VISIBLE_DEVICES=[\"']?([\d,]+|\$)"
 _VARIABLE = re.compile(r"""(?<![\w.$-])([A-Z_][A-Z0-9_]*)=("[^"\n]+"|'[^'\n]+'|[^\s;&|'"]+)""")
 # What may keep code from working as `launch`: its sign, the cause and the fix.
 _PITFALLS = (
-    (
-        r"\A(?![\s\S]*--(multi.gpu|use.fsdp|config.file))[\s\S]*accelerate +launch",
-        "`accelerate launch` may start no torchrun.",
-        "Add --multi_gpu to it.",
-    ),
     (r"tune +run +\w", "`tune run` starts no torchrun without an option.", "Add --nnodes 1 to it."),
-    (
-        r"(?<![&>])&\s*\Z",
-        "It ends with its job in the background.",
-        "Remove the last `&`, and use `up -d`.",
-    ),
     (
         r"--node.rank[= ]0[\s\S]*--node.rank[= ]1",
         "It has a command for each node, and every node runs all of it.",
@@ -96,6 +87,7 @@ def read_script(draft: Draft, text: str, source: str, file: Path | None = None) 
     if trial.whole or not can_launch:
         vars(draft).update(vars(trial))
         return
+    draft.hosts = trial.hosts  # Of a hostfile that the command names.
     _read_signs(draft, seen, source)
     code = _call(draft, text, file) or _copy(draft, text, source)
     lines = stand_ins.definitions(draft, seen, source)
@@ -128,8 +120,6 @@ def _read_signs(draft: Draft, code: str, where: str) -> None:
     for sign, what, fix in _PITFALLS:
         if re.search(sign, code):
             draft.note(where, what, fix)
-    if re.search(r"(llamafactory-cli|lmf) +train", code):
-        draft.set_variable("FORCE_TORCHRUN", "1", where)  # Else it skips torchrun on one GPU.
     draft.own_environment |= bool(re.search(_ACTIVATES, code))
     if len(gpus := set(re.findall(_GPUS, code))) == 1 and "$" not in (listed := gpus.pop()):
         draft.set_variable("CUDA_VISIBLE_DEVICES", listed, where)

@@ -21,6 +21,26 @@ def warm(rig, procs, *job, **keys):
     return ddplaunch(rig, procs, *job, start="warm", **keys)
 
 
+def script(rig, procs, *job):
+    rig.spec(launch=_script(rig, job), procs=procs)
+    return [DDPLAUNCH, "up"]
+
+
+def script_by_hand(rig, procs, *job):
+    given = f"NNODES={len(rig.hosts)} NODE_RANK=%n NPROC_PER_NODE={procs}"
+    given += f" MASTER_ADDR={rig.hosts[0].address} MASTER_PORT={next(_ports)}"
+    return pdsh(rig, f"cd {shlex.quote(str(rig.project))} && {given} {_script(rig, job)}")
+
+
+def _script(rig, job):
+    (rig.project / "train.sh").write_text(
+        f"{shlex.quote(sys.prefix)}/bin/torchrun --nnodes $NNODES --node_rank $NODE_RANK"
+        " --nproc_per_node $NPROC_PER_NODE --master_addr $MASTER_ADDR --master_port $MASTER_PORT"
+        ' job.py "$@"'
+    )
+    return f"bash train.sh {shlex.join(job)}"
+
+
 def apart(rig, *job, spares=0, **keys):
     """Runs saving_job.py in each node's own home. Only the marks are shared."""
     for host in rig.hosts:
@@ -56,14 +76,15 @@ def elastic(rig, *job, spares, restarts):
     """Runs saving_job.py in the shared folder.
 
     A spare that waits at the rendezvous makes the others restart without end, so it starts at the
-    very moment of the loss, as if someone were watching.
+    very moment of the loss, as if someone were watching. With no spare, it may shrink to one node.
     """
-    waiting = "|".join(host.name for host in rig.hosts[-spares:])
+    nodes = len(rig.hosts) - spares
+    waiting = "|".join(host.name for host in rig.hosts[nodes:]) or "none"
     wait = f"case $(hostname) in {waiting}) until [ -e marks/due ]; do sleep 0.1; done;; esac"
     return pdsh(
         rig,
         f"cd {shlex.quote(str(rig.project))}; {wait}; OMP_NUM_THREADS=1 {OWN_STORE}"
-        f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {len(rig.hosts) - spares}"
+        f" {shlex.quote(sys.prefix)}/bin/torchrun --nnodes {nodes if spares else 1}:{nodes}"
         f" --max_restarts {restarts} --rdzv_backend c10d"
         f" --rdzv_endpoint {rig.hosts[0].address}:{next(_ports)} saving_job.py {shlex.join(job)}",
     )

@@ -5,7 +5,7 @@ from statistics import median
 
 from scripts.measure.launchers import apart, elastic
 from scripts.measure.rig import Rig
-from scripts.measure.table import level, row, seconds
+from scripts.measure.table import faster, level, row, seconds
 from tests.support.cluster import wait_until
 from tests.support.stage import refuse
 
@@ -15,6 +15,7 @@ STEP_SECONDS, SAVE_EVERY = "0.1", "20"
 # Each comes halfway between two saves. Elastic torchrun cannot lose the node that has its store.
 STEPS, FAULTS = 100, ("30:1", "50:0", "70:node")
 HEARTBEAT_TIMEOUT = 15  # Elastic torchrun's default. Both launchers get it.
+GIVE_UP = 90  # Left alone, its ranks wait for a dead node until gloo's time-out of 30 minutes.
 
 
 def power():
@@ -49,19 +50,26 @@ def lost():
     peer = "elastic torchrun on a shared disk"
     ours = _time_lost(lambda rig: apart(rig, *job, **keys))
     yield level(f"{work} (once)", ours, peer, theirs, 0.5)
-    ours = _time_lost(lambda rig: apart(rig, *job, **keys, start="warm"))
-    yield level("the same with `start: warm`", ours, peer, theirs, 0.5)
+    forked = _time_lost(lambda rig: apart(rig, *job, **keys, start="warm"))
+    yield level("the same with `start: warm`", forked, peer, theirs, 0.5)
+    alone = _time_lost(lambda rig: elastic(rig, *job, spares=0, restarts=5), machines=2)
+    peer = "the same peer with nobody to start a spare"
+    yield faster("the same, cold", ours, peer, alone, 2, cut_off=alone >= GIVE_UP)
 
 
-def _time_lost(launcher):
+def _time_lost(launcher, machines=3):
     """From the first step to the last, beyond what the steps take when nothing fails."""
-    with Rig(3) as rig, rig.running(launcher(rig)) as program:
+    with Rig(machines) as rig, rig.running(launcher(rig)) as program:
         program.reach("due", 2)
         host = next(host for host in rig.hosts[1:] if program.times(f"due-{host.name}"))
         host.power_off()
         refuse(rig, host)
-        program.reach("done", 2)
+        try:
+            wait_until(lambda: program.times("done"), GIVE_UP + STEPS * float(STEP_SECONDS))
+        except AssertionError:
+            assert machines == 2, program.output
+            return GIVE_UP
         steps = program.times("step")
-        assert len(program.times("resumed")) >= 2 * len(FAULTS), program.output
+        assert len(program.times("resumed")) >= 2 * len(FAULTS) - (machines == 2), program.output
     usual = median(later - earlier for earlier, later in pairwise(steps))
     return steps[-1] - steps[0] - usual * (STEPS - 1)

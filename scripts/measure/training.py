@@ -4,7 +4,15 @@ import re
 import time
 from functools import partial
 
-from scripts.measure.launchers import OTHERS, TORCHRUN, ddplaunch, torchrun, warm
+from scripts.measure.launchers import (
+    OTHERS,
+    TORCHRUN,
+    ddplaunch,
+    script,
+    script_by_hand,
+    torchrun,
+    warm,
+)
 from scripts.measure.rig import Rig
 from scripts.measure.table import faster, in_turn, level, row, under
 
@@ -20,13 +28,15 @@ def start():
             return reduced
 
     with Rig(2) as rig:
-        launchers = (ddplaunch, warm, torchrun, *OTHERS.values())
-        cold, forked, by_hand, *others = in_turn(*(partial(first_all_reduce, x) for x in launchers))
+        launchers = (ddplaunch, warm, torchrun, script, script_by_hand, *OTHERS.values())
+        times = in_turn(*(partial(first_all_reduce, launcher) for launcher in launchers))
+    cold, forked, by_hand, launched, under_pdsh, *others = times
     work = "`up` to the first all-reduce, 2 × 4 workers"
     yield level(work, cold, TORCHRUN, by_hand, 1.1)
     for name, theirs in zip(OTHERS, others, strict=True):
         yield faster("the same", cold, name, theirs, 1)
     yield faster("the same with `start: warm`", forked, TORCHRUN, by_hand, 3)
+    yield level("the same with `launch`", launched, "that script under pdsh", under_pdsh, 1.1)
 
 
 def failure():

@@ -150,7 +150,8 @@ def test_sruns_options_are_dropped(init, calls, options):
 @pytest.mark.parametrize(
     ("command", "env", "gpus"),
     [
-        ("llamafactory-cli train sft.yaml", {"FORCE_TORCHRUN": "1"}, "auto"),
+        ("llamafactory-cli train sft.yaml", {}, "auto"),
+        ("deepspeed t.py --lr $LR", {}, "auto"),
         ("CUDA_VISIBLE_DEVICES=2,3 swift sft --model m", {}, (2, 3)),
         ("tune run --nnodes 1 full_finetune_distributed --config c", {}, "auto"),
         ("bash megatron.sh out", {}, "auto"),
@@ -175,11 +176,9 @@ def test_what_starts_no_launcher_stays_in_run(init, command):
         ("#!/bin/bash\nsrun python t.py", "No torchrun was seen"),
         ("ls\xa0-l\ntorchrun t.py", "no-break space"),
         ("tune run recipe --config c", "Add --nnodes 1"),
-        ("ls\naccelerate launch t.py", "Add --multi_gpu"),
-        ("ls\nnohup torchrun t.py &", "background"),
         ("torchrun t.py $1", "arguments"),
         ("torchrun t.py $SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_ID is not set"),
-        ("mkdir out\ndeepspeed t.py", "input:1: The command 'mkdir' was not carried over"),
+        ("mkdir out\nmpirun -n 2 python t.py", "input:1: The command 'mkdir' was not carried over"),
     ],
 )
 def test_what_may_not_work_is_named(init, text, warning):
@@ -216,7 +215,7 @@ def test_a_tasks_workdir_is_synced_and_its_script_is_read(init, calls, project):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\ndeepspeed t.py --lr $LR", r"input:2: .*'\$LR'.*cannot start deepspeed"),
+        ("\nmpirun -n 2 python t.py $LR", r"input:2: .*'\$LR'.*cannot start mpirun"),
         ('CMD="mpirun -np 2 python t.py"\n$CMD', "no plain launch command"),
         ("#!/bin/sh\nfor h in a b; do ssh $h \\\n torchrun t.py; done", "through ssh"),
         ("#!/bin/bash\n", "no command"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ddplaunch.errors import SpecError
+from ddplaunch.spec.command import with_arguments
 from ddplaunch.spec.load import build_spec
 from ddplaunch.spec.resolved import Node, Rendezvous, Spec, Sync
 
@@ -152,3 +153,24 @@ def test_python_values_give_the_same_spec_as_the_file(load, tmp_path):
 def test_the_resolved_spec_needs_no_pydantic():
     code = "import sys, ddplaunch.spec.resolved; sys.exit('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "given"),
+    [
+        ("bash t.sh a  # note", 'bash t.sh a "$@"'),
+        ("A=1 ./t.sh \\\n  'x | y'\n", "A=1 ./t.sh \\\n  'x | y' \"$@\""),
+        ('bash t.sh "$@" | tee log', 'bash t.sh "$@" | tee log'),
+    ],
+)
+def test_launch_takes_arguments(load, code, given):
+    spec = load("nodes: a", f"launch={code}", args=["--lr", "1"])
+    assert (with_arguments(spec.launch), spec.launch_args) == (given, ("--lr", "1"))
+
+
+def test_arguments_never_go_to_another_command_of_launch(load, refused):
+    text = "nodes: a\nlaunch: bash t.sh | tee log\n"
+    with pytest.raises(SpecError, match="has no place in `launch`"):
+        load(text, args=["data.txt"])
+    assert "`restart_args` has no place" in refused(text + "restart_args: --resume")[0]
+    assert "has both" in refused(text + "run: t.py")[0]

@@ -167,16 +167,17 @@ def _remove_temporary_log_folder(config: Any) -> None:
 
 def _own_settings(config: Any) -> str:
     nodes = ":".join(dict.fromkeys(map(str, (config.min_nodes, config.max_nodes))))
-    words = [f"--nnodes={nodes}", f"--nproc_per_node={config.nproc_per_node}"]
-    words.append(f"--rdzv_endpoint={config.rdzv_endpoint}")
     logs = getattr(config, "logs_specs", config)  # They moved there in torch 2.3.
-    others = {
+    given = {
+        f"--nnodes={nodes}": True,
+        f"--nproc_per_node={config.nproc_per_node}": config.nproc_per_node,
+        f"--rdzv_endpoint={config.rdzv_endpoint}": config.rdzv_endpoint,
         f"--max_restarts={config.max_restarts}": config.max_restarts,
         "--numa_binding": getattr(config, "numa_options", None),
         "--redirects": getattr(logs, "_redirects", None) or getattr(logs, "redirects", None),
         "--tee": getattr(logs, "_tee", None) or getattr(logs, "tee", None),
     }
-    return " ".join([*words, *filter(others.get, others)])
+    return " ".join(filter(given.get, given))
 
 
 def launch_again() -> NoReturn:

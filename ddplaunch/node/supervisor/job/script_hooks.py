@@ -30,8 +30,9 @@ _ddplaunch_hook() {
 }
 _ddplaunch_before() {
   case $BASH_COMMAND in
+    trap\ *RETURN*) set +T; _ddplaunch_hook ;;  # Or it would fire for each inner function too.
     *exec\ * | *command\ * | *type\ *) _ddplaunch_hook ;;
-    *PYTHONPATH*) _ddplaunch_unhook; EXECIGNORE='*'; hash -r || : ;;
+    *PYTHONPATH*) if [[ -o functrace ]]; then _ddplaunch_unhook; EXECIGNORE='*'; hash -r || :; fi ;;
     *) _ddplaunch_hook ;;
   esac
 }
