@@ -135,3 +135,11 @@ def test_setup_installs_a_local_wheel_for_the_job(connect, tmp_path):
     agents = connect("a", setup=code, activate=". env/bin/activate")
     run_setup(agents, ignore)
     assert execute(agents, ["python", "-m", "tiny"], ignore)[0].output == b"installed\n"
+
+
+@pytest.mark.parametrize("command", ["tensorboard", "tensorboard | cat"])
+def test_exec_finds_the_programs_of_the_venv_that_python_names(connect, tmp_path, command):
+    files = {"python": f"-> {sys.executable}", "tensorboard": "#!/bin/sh\necho serving"}
+    (write(tmp_path / "a/env/bin", files) / "tensorboard").chmod(0o755)
+    (result,) = execute(connect("a", python="env/bin/python"), [command], ignore)
+    assert (result.exit_code, result.output) == (0, b"serving\n")

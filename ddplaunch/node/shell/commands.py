@@ -53,6 +53,10 @@ def set_up(session: Session, code: str) -> int:
 def execute(session: Session, command: list[str]) -> int:
     """Sends a `Progress` with each piece of output, and whenever there is something to say."""
     variables, python = _environment(session)
+    if python and session.settings["python"]:  # It may be in a venv that nothing has activated.
+        programs, path = os.path.dirname(python), variables.get("PATH", os.defpath)
+        if programs not in path.split(":"):
+            variables = {**variables, "PATH": f"{programs}:{path}"}
     if len(command) == 1 and _SHELL_SYNTAX.search(command[0]):
         command = [os.environ.get("SHELL") or "/bin/sh", "-c", *command]
     elif command[0] == "python" and python:
