@@ -31,7 +31,7 @@ def execute(call: Invocation) -> int:
 @command("sync", "sync --overwrite --nodes gpu2", selects=True)
 @overwrite_option
 def sync(call: Invocation, overwrite: bool) -> None:
-    """Copy the code to every workdir."""
+    """Copy the code and the data to every workdir."""
     from ddplaunch.display import workdir
 
     report = ddplaunch.sync_code(call.spec, overwrite=overwrite, confirm=call.confirm, **call.user)

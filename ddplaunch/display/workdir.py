@@ -70,7 +70,9 @@ def sync_text(report: SyncReport) -> str:
         }
         return ", ".join(text for text, number in parts.items() if number) or "up to date"
 
-    return _folded((node.node, outcome(node)) for node in report.nodes)
+    code = _folded((node.node, outcome(node)) for node in report.nodes)
+    data = _folded((node.node, f"data: {outcome(node)}") for node in report.data)
+    return f"{code}\n{data}".strip("\n")
 
 
 def pull_text(report: PullReport) -> str:

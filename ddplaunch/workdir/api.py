@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddplaunch.errors import Problem, SpecError
+from ddplaunch.errors import Error, Problem, SpecError
 from ddplaunch.events import Listener, ignore
-from ddplaunch.remote.cluster import Ask, Cluster
+from ddplaunch.remote.cluster import Ask, Cluster, attempt_each
 from ddplaunch.spec import variables
 from ddplaunch.spec.resolved import Spec
 
@@ -27,17 +27,23 @@ def sync_code(
     listener: Listener = ignore,
     ask: Ask | None = None,
 ) -> SyncReport:
-    """Copy the spec's `sync` folder to every workdir."""
-    from ddplaunch.workdir.sync.push import push
-    from ddplaunch.workdir.sync.scan import Scan
+    """Copy the spec's `sync` folder and its `data` to every workdir."""
+    from ddplaunch.workdir.sync.push import SyncReport, push
+    from ddplaunch.workdir.sync.scan import scans
 
-    if not spec.sync:
-        raise SpecError(Problem("", "The spec has no `sync`.", "Add `sync: .` and a `workdir`."))
-    scan = Scan(spec.sync)
+    if not (spec.sync or spec.data):
+        what = "The spec has no `sync` or `data`."
+        raise SpecError(Problem("", what, "Add `sync: .` and a `workdir`."))
+    both = scans(spec)
     with Cluster(listener, ask) as cluster:
-        return push(
-            scan, cluster.agents(spec.machines), listener, overwrite=overwrite, confirm=confirm
+        agents = cluster.agents(spec.machines)
+        code, data = (
+            push(scan, agents, listener, overwrite=overwrite, confirm=confirm)
+            if scan
+            else SyncReport((), 0)
+            for scan in both
         )
+    return SyncReport(code.nodes, code.uploaded + data.uploaded, data.nodes)
 
 
 def run_command(
@@ -64,6 +70,7 @@ def pull_files(
     from ddplaunch.workdir.pull import pull
 
     with Cluster(listener, ask) as cluster:
-        return pull(
-            cluster.agents(spec.machines), patterns, Path(destination), listener, merge=merge
-        )
+        tried = list(zip(spec.machines, attempt_each(cluster.agent, spec.machines), strict=True))
+        agents = [agent for _, agent in tried if not isinstance(agent, Error)]
+        dead = {node.name: error for node, error in tried if isinstance(error, Error)}
+        return pull(agents, patterns, Path(destination), listener, merge=merge, unreachable=dead)

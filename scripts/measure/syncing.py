@@ -1,6 +1,8 @@
 """`sync` beside one rsync a node, all at once."""
 
+import filecmp
 import itertools
+import os
 import random
 import time
 from functools import partial
@@ -10,10 +12,15 @@ from scripts.measure.rig import Rig
 from scripts.measure.table import faster, in_turn
 
 NODES, FILES, UPLINK = 8, 5000, 50  # Mbit/s.
-RSYNCS = (
-    'for node; do rsync -az --delete code/ "$node:by-rsync/" & pids+=($!); done;'
-    ' for pid in "${pids[@]}"; do wait $pid || exit; done'
-)
+DATA_MEGABYTES = 64
+
+
+def rsyncs(rig, arguments):
+    code = (
+        f'for node; do rsync {arguments} "$node:by-rsync/" & pids+=($!); done;'
+        ' for pid in "${pids[@]}"; do wait $pid || exit; done'
+    )
+    return ["bash", "-c", code, "bash", *(host.name for host in rig.hosts)]
 
 
 def write_code(folder, files):
@@ -32,6 +39,23 @@ def sync():
     for link, round_trip in (("on a LAN", 0), ("40 ms away", 0.04)):
         with Rig(NODES) as rig:
             yield from _compare(rig, link, round_trip)
+    with Rig(NODES) as rig:
+        yield from _compare_data(rig)
+
+
+def _compare_data(rig):
+    """Random bytes, since images and packed shards do not compress."""
+    shards = [f"data/shard{number}" for number in range(4)]
+    (rig.project / "data").mkdir()
+    for shard in shards:
+        (rig.project / shard).write_bytes(os.urandom(DATA_MEGABYTES * 10**6 // len(shards)))
+    rig.spec(data="data", workdir="by-ddplaunch")
+    rig.launcher.limit_uplink(f"{UPLINK}mbit")
+    ours, theirs = rig.time(DDPLAUNCH, "sync"), rig.time(*rsyncs(rig, "-a data"))
+    for host, folder in itertools.product(rig.hosts, ("by-ddplaunch", "by-rsync")):
+        assert filecmp.cmpfiles(rig.project, host.home / folder, shards, False)[0] == shards
+    work = f"{DATA_MEGABYTES} MB of `data` to {NODES} nodes, {UPLINK} Mbit/s up (once)"
+    yield faster(work, ours, "rsync", theirs, 4)
 
 
 def _compare(rig, link, round_trip):
@@ -44,7 +68,7 @@ def _compare(rig, link, round_trip):
     rig.launcher.limit_uplink(f"{UPLINK}mbit")
     tools = {
         "by-ddplaunch": [DDPLAUNCH, "sync"],
-        "by-rsync": ["bash", "-c", RSYNCS, "bash", *(host.name for host in rig.hosts)],
+        "by-rsync": rsyncs(rig, "-az --delete code/"),
     }
 
     def copy(folder, edit=False):

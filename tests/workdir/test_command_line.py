@@ -59,3 +59,15 @@ def test_up_and_sync_list_what_they_remove_and_keep(cluster):
     assert "data/set" in synced.stderr
     (code / "b.py").unlink()
     assert "gpu[1-2]: removed b.py" in cluster.ddplaunch("up", "--set", "setup=false").stderr
+
+
+def test_pull_brings_what_it_can_reach_and_names_the_rest(cluster):
+    hosts = [cluster.host("gpu1"), cluster.host("gpu2")]
+    cluster.write("last.pt", "weights")
+    cluster.spec()
+    hosts[0].firewall("tcp dport 22 reject with tcp reset")
+    finished = cluster.ddplaunch("pull", "last.pt")
+    assert finished.returncode == 3
+    assert "Saved 7 B from gpu2" in finished.stderr
+    assert "gpu1: Its files are missing" in finished.stderr
+    assert (cluster.project / "pulled/gpu2/last.pt").read_text() == "weights"

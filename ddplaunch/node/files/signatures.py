@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import Iterator
+from typing import Callable, Iterator
 
 BLOCK = 1 << 18
 
@@ -19,7 +19,8 @@ def stamp(status: os.stat_result) -> int:
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
-def sign(path: str, status: os.stat_result) -> str:
+def sign(path: str, status: os.stat_result, count: Callable[[int], object] = int) -> str:
+    """`count` is told the size of each block that is read."""
     from hashlib import sha256  # Slow to import, and a sync with no change can do without.
 
     mode = status.st_mode & ~0o7000
@@ -30,15 +31,18 @@ def sign(path: str, status: os.stat_result) -> str:
     digest = sha256()
     for block in content(path, mode, status.st_size):
         digest.update(block)
+        count(len(block))
     return f"{mode:o} {status.st_size} {digest.hexdigest()[:32]}"
 
 
-def content(path: str, mode: int, size: int) -> Iterator[bytes]:
+def content(path: str, mode: int, size: int, offset: int = 0) -> Iterator[bytes]:
     """A link's target, or a file's first `size` bytes, which stay the same as a log grows."""
     if stat.S_ISLNK(mode):
         yield os.fsencode(os.readlink(path))
-    elif size:
+    elif size := size - offset:
         with open(path, "rb", buffering=0) as file:
+            if offset:
+                file.seek(offset)
             while size and (block := file.read(min(size, BLOCK))):
                 size -= len(block)
                 yield block

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
-from ddplaunch.errors import ClusterError, Problem, SpecError
-from ddplaunch.events import Listener
+from ddplaunch.errors import ClusterError, Error, Problem, SpecError
+from ddplaunch.events import Listener, Notice
 from ddplaunch.node.files import pull as remote
 from ddplaunch.node.files.pull import File
 from ddplaunch.remote.agent import Agent
-from ddplaunch.remote.cluster import each
+from ddplaunch.remote.cluster import attempt_each
+from ddplaunch.spec.names import fold
+from ddplaunch.units import size
 from ddplaunch.workdir.pull.destination import Destination
 from ddplaunch.workdir.pull.download import Download, Pulled, unreadable
 from ddplaunch.workdir.pull.merge import one_of_each
 from ddplaunch.workdir.pull.replacement import Replacements
 
 __all__ = ["PullReport", "Pulled", "pull"]
+
+R = TypeVar("R")
 
 QUIET = 2.0  # A file that is closed and has not changed for this long is no longer being written.
 
@@ -38,13 +42,18 @@ def pull(
     listener: Listener,
     *,
     merge: bool = False,
+    unreachable: Mapping[str, Error] | None = None,
 ) -> PullReport:
-    """Brings all that it can, and then raises ClusterError for whatever it could not."""
+    """Brings all that it can, and then raises ClusterError for whatever it could not.
+
+    `unreachable` has the nodes that should have been among the `agents`, and why they are not.
+    """
     if not patterns or not all(patterns):
         raise SpecError(Problem("", "No path was given.", "Name a file, a folder or a glob."))
-    listings, problems = _find(agents, list(patterns))
-    if problems and not any(listings.values()):
-        raise ClusterError(*problems)
+    lost = dict(unreachable or {})
+    listings, problems = _find(agents, list(patterns), lost)
+    if not any(listings.values()) and (problems or lost):
+        raise ClusterError(*_problems_of(lost), *problems)
     if merge:
         listings = one_of_each(listings)
     destination = Path(os.path.expanduser(destination))
@@ -56,11 +65,12 @@ def pull(
             replacements = {pattern: Replacements() for pattern in patterns}
             downloads = {
                 agent.node.name: Download(agent, folder, merge, replacements, listener)
-                for agent in agents
+                for agent in listings
             }
-            each(lambda agent: downloads[agent.node.name].run(listings[agent]), agents)
+            _on_each(lambda agent: downloads[agent.node.name].run(listings[agent]), listings, lost)
+            out_of_reach = _out_of_reach(folder, lost, listings, merge)
             for group in replacements.values():
-                if problem := group.reason_to_wait():
+                if problem := group.reason_to_wait(out_of_reach):
                     problems.append(problem)
                     continue
                 for copy in group.ready:
@@ -69,13 +79,45 @@ def pull(
         what = f"Cannot write in {destination}: {error.strerror}."
         raise SpecError(Problem("", what, "Correct that and pull again, which resumes.")) from None
     problems[:0] = (problem for download in downloads.values() for problem in download.problems)
-    if problems:
-        raise ClusterError(*problems)
-    return PullReport(destination, tuple(download.result() for download in downloads.values()))
+    results = tuple(download.result() for download in downloads.values())
+    if not (problems or lost):
+        return PullReport(destination, results)
+    if lost and (brought := [result for result in results if result.files]):
+        amount, nodes = sum(one.bytes for one in brought), fold([one.node for one in brought])
+        listener(Notice(f"Saved {size(amount)} from {nodes} in {destination}."))
+    raise ClusterError(*_problems_of(lost), *problems)
+
+
+def _on_each(
+    work: Callable[[Agent], R], agents: Iterable[Agent], lost: dict[str, Error]
+) -> dict[Agent, R]:
+    """A node on which `work` fails is added to `lost`, and holds up no other."""
+    done = {}
+    for agent, result in zip(agents, attempt_each(work, agents), strict=True):
+        if isinstance(result, Error):
+            lost[agent.node.name] = result
+        else:
+            done[agent] = result
+    return done
+
+
+def _problems_of(lost: dict[str, Error]) -> list[Problem]:
+    problems = (problem for error in lost.values() for problem in error.problems)
+    return [replace(p, what=f"Its files are missing from this pull. {p.what}") for p in problems]
+
+
+def _out_of_reach(
+    folder: Destination, lost: dict[str, Error], listings: dict[Agent, list[File]], merge: bool
+) -> dict[str, str]:
+    """The earlier copies that only a lost node could renew, by their names on it."""
+    if not merge:
+        return {n.removeprefix(f"{node}/"): node for node in lost for n in folder.names_from(node)}
+    renewed = {f.name for a, files in listings.items() if a.node.name not in lost for f in files}
+    return {name: node for node in lost for name in folder.names_from(node) if name not in renewed}
 
 
 def _find(
-    agents: Sequence[Agent], patterns: list[str]
+    agents: Sequence[Agent], patterns: list[str], lost: dict[str, Error]
 ) -> tuple[dict[Agent, list[File]], list[Problem]]:
     problems: list[Problem] = []
     matched: set[str] = set()
@@ -92,11 +134,12 @@ def _find(
         matched.update(call.result())
         return files
 
-    listings = dict(zip(agents, each(find, agents), strict=True))
+    listings = _on_each(find, agents, lost)
     fix = "Paths start at the workdir; `ddplaunch exec -- ls` shows what is there."
     for pattern in patterns:
-        if pattern not in matched:
-            problems.append(Problem("", f"Nothing matches `{pattern}` on any node.", fix))
+        if listings and pattern not in matched:
+            where = "any node that answered" if lost else "any node"
+            problems.append(Problem("", f"Nothing matches `{pattern}` on {where}.", fix))
     return _with_shared_writers(listings), problems
 
 

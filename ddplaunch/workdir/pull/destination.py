@@ -69,6 +69,11 @@ class Destination:
         origin, local = self._written.get(name, (None, None))
         return origin if local == stamp(status) else None
 
+    def names_from(self, node: str) -> list[str]:
+        """Of the copies that earlier pulls have brought from a node, and that are still here."""
+        its = (name for name, (origin, _) in self._written.items() if origin.startswith(f"{node} "))
+        return [name for name in its if os.path.lexists(self.root / name)]
+
     def partial(self, name: str, origin: str) -> Path:
         """Where the file is downloaded to. A partial copy of another version is deleted."""
         path = self.root / _STATE / f"{_short(name)}.{_short(origin)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,18 +59,25 @@ class Replacements:
         self.failed: list[Copy] = []
         self.unchanged: list[Copy] = []
 
-    def reason_to_wait(self) -> Problem | None:
+    def reason_to_wait(self, out_of_reach: Mapping[str, str]) -> Problem | None:
+        """`out_of_reach` has the names of earlier copies whose node is lost, and that node."""
         if not self.ready:
             return None
+        fix = "Pull again later, or name just the files that you want."
+        sets = {_shard_set(c.file.name) or c.file.name for c in self.ready}
         if self.failed:
-            cause, state = self.failed[0], "could not be pulled"
+            node, name, state = self.failed[0].node, self.failed[0].file.name, "could not be pulled"
+        elif lost := [name for name in out_of_reach if (_shard_set(name) or name) in sets]:
+            node, name, state = out_of_reach[lost[0]], lost[0], "is out of reach"
+            fix = "To get the others all the same, give another `-o`, or `--exclude` this node."
         elif stale := self._stale_shards():
-            cause, state = stale[0], "has not been saved again like the other shards"
+            node, name = stale[0].node, stale[0].file.name
+            state = "has not been saved again like the other shards"
         else:
             return None
         names = some({copy.file.name for copy in self.ready})
-        what = f"{cause.file.name} {state}, so these keep their earlier copies too: {names}."
-        return Problem(cause.node, what, "Pull again later, or name just the files that you want.")
+        what = f"{name} {state}, so these keep their earlier copies too: {names}."
+        return Problem(node, what, fix)
 
     def _stale_shards(self) -> list[Copy]:
         """Those that are nearer in time to the earlier save of their set than to the new one."""

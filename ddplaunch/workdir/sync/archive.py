@@ -11,25 +11,28 @@ from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.node.files.signatures import BLOCK, content, digest_of, is_folder, mode_of, size_of
 from ddplaunch.node.files.sync.install import Order
 from ddplaunch.workdir.sync.changes import Changes
-from ddplaunch.workdir.sync.scan import Scan, Tree, reading
+from ddplaunch.workdir.sync.scan import Scan, Tree
 
 
 class Archive:
     def __init__(self, scan: Scan, tree: Tree, overwrite: bool, changes: Changes) -> None:
-        self._source = scan.sync.source
+        self._scan = scan
+        self._offsets = dict(changes.offsets)
         order = Order(
             version=tree.version,
             source=scan.source,
             ignored=sorted(scan.folder.forced),
             overwrite=overwrite,
             put={path: tree.signatures[path] for path in sorted(changes.put)},
+            offsets=self._offsets,
             keep={path: tree.signatures[path] for path in sorted(changes.keep)},
             remove=sorted(changes.remove),
             forget=sorted(changes.forget),
         )
         self._put = order["put"]
         self._order = json.dumps(order).encode() + b"\n"
-        self.size = len(self._order) + sum(map(size_of, self._put.values()))
+        unsent = sum(map(size_of, self._put.values())) - sum(self._offsets.values())
+        self.size = len(self._order) + unsent
 
     def chunks(self) -> Iterator[tuple[bytes, int]]:
         """Compressed chunks, each with how much of `size` it completes.
@@ -47,20 +50,23 @@ class Archive:
 
     def _blocks(self) -> Iterator[bytes]:
         yield self._order
-        with reading():
+        with self._scan.reading():
             for path, signature in self._put.items():
-                if is_folder(signature):
-                    continue
-                digest = hashlib.sha256()
-                file = f"{self._source}/{path}"
-                for block in content(file, mode_of(signature), size_of(signature)):
-                    digest.update(block)
-                    yield block
-                if not digest.hexdigest().startswith(digest_of(signature)):
-                    what = f"{file} changed while it was being sent."
-                    raise ClusterError(
-                        Problem("", what, "Sync again, or list it in `sync.exclude`.")
-                    )
+                if not is_folder(signature):
+                    yield from self._content(path, signature)
+
+    def _content(self, path: str, signature: str) -> Iterator[bytes]:
+        file, size = self._scan.folder.locate(path), size_of(signature)
+        digest, offset = hashlib.sha256(), self._offsets.get(path, 0)
+        end = offset
+        for block in content(file, mode_of(signature), size, offset):
+            digest.update(block)
+            end += len(block)
+            yield block
+        # A node checks the content of a file that it got in several goes.
+        if not (end == size if offset else digest.hexdigest().startswith(digest_of(signature))):
+            fix = "Sync again" + ("." if self._scan.data else ", or list it in `sync.exclude`.")
+            raise ClusterError(Problem("", f"{file} changed while it was being sent.", fix))
 
 
 def _compress(data: bytearray) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ddplaunch.node.files.signatures import alike, is_folder, lineage
 from ddplaunch.node.files.sync.protection import is_stand_in
@@ -19,6 +20,7 @@ class Changes:
     forget: frozenset[str] = frozenset()  # Now ignored. It stays, as it may be the job's data.
     edited: frozenset[str] = frozenset()  # Those of `put` that would replace the node's own work.
     doubtful: frozenset[str] = frozenset()  # Those of `put` that may replace data.
+    offsets: frozenset[tuple[str, int]] = frozenset()  # How much of those in `put` has arrived.
 
 
 def compare(
@@ -45,22 +47,32 @@ def compare(
             edited.add(path)
         elif now and (not same_source or is_stand_in(now, wanted[path])):
             doubtful.add(path)
+    sets: Iterable[frozenset[Any]]
     sets = map(frozenset, (put, keep, unwanted - forget, forget, edited, doubtful))
     return Changes(changes_mode or bool(put), *sets)
 
 
 def union(several: Iterable[Changes]) -> Changes:
     """Changes that serve all of these workdirs, since a node skips what it does not need."""
-    put: set[str] = set()
+    offsets: dict[str, int] = {}
     keep: set[str] = set()
     remove: set[str] = set()
     forget: set[str] = set()
     for changes in several:
-        put |= changes.put
+        its = dict(changes.offsets)
+        for path in changes.put:
+            offset = its.get(path, 0)
+            offsets[path] = min(offset, offsets.get(path, offset))
         keep |= changes.keep
         remove |= changes.remove
         forget |= changes.forget
-    return Changes(False, *map(frozenset, (put, keep - put, remove, forget)))
+    return Changes(
+        put=frozenset(offsets),
+        keep=frozenset(keep - offsets.keys()),
+        remove=frozenset(remove),
+        forget=frozenset(forget),
+        offsets=frozenset(pair for pair in offsets.items() if pair[1]),
+    )
 
 
 def biggest_parts(sizes: Mapping[str, int], count: int = 3) -> list[tuple[str, int]]:

@@ -20,14 +20,23 @@ _WINDOW = 32  # How many chunks may be sent before the node acknowledges the fir
 
 
 class Delivery:
+    """`resume` adds to a node's changes what has arrived there. Progress is shown as `step`."""
+
     def __init__(
-        self, changes: dict[Agent, Changes], pack: Callable[[Changes], Archive], listener: Listener
+        self,
+        changes: dict[Agent, Changes],
+        pack: Callable[[Changes], Archive],
+        resume: Callable[[Agent, Changes], Changes],
+        listener: Listener,
+        step: str,
     ) -> None:
         self.receipts: dict[Agent, Receipt] = {}
         self.uploads: list[int] = []  # The size of each chunk that left the launcher.
         self._changes = changes
         self._pack = pack
+        self._resume = resume
         self._listener = listener
+        self._step = step
 
     def run(self) -> None:
         remote = [agent for agent in self._changes if not agent.node.local]
@@ -66,15 +75,18 @@ class Delivery:
         def follow(agent: Agent) -> None:
             if receipt := agent.call(seeding.follow):
                 self.receipts[agent] = receipt
+            else:
+                self._changes[agent] = self._resume(agent, self._changes[agent])
 
         def through_the_seed() -> None:
             _run_at_once(lead, *(partial(follow, agent) for agent in followers))
-            each(self._directly, [agent for agent in followers if agent not in self.receipts])
+            self._spread([agent for agent in followers if agent not in self.receipts], tries - 1)
 
         _run_at_once(through_the_seed, partial(self._spread, rest, tries - (not followers)))
 
     def _worth_relaying(self, agents: list[Agent]) -> bool:
-        return self._archive_for(agents).size * (len(agents) - 1) > WORTH_RELAYING
+        others = len(agents) - 1
+        return others > 0 and self._archive_for(agents).size * others > WORTH_RELAYING
 
     def _archive_for(self, agents: list[Agent]) -> Archive:
         return self._pack(union(self._changes[agent] for agent in agents))
@@ -89,7 +101,7 @@ class Delivery:
 
         def report(done: int) -> None:
             for member in served:
-                self._listener(Step(member.node.name, "syncing", done, archive.size))
+                self._listener(Step(member.node.name, self._step, done, archive.size))
 
         report(0)
         try:

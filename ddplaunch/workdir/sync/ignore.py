@@ -7,7 +7,7 @@ decide about its contents, so that `!data/` would bring back all that is ignored
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 _POSIX_CLASSES = {  # pathspec does not know them.
@@ -58,6 +58,19 @@ def ignored(rules: Sequence[Rules], path: str, is_folder: bool) -> bool:
         if (verdict := each.verdict(path, is_folder)) is not None:
             return verdict
     return False
+
+
+def leading_to(lines: Iterable[str]) -> Iterator[str]:
+    """The same lines, but each `!a/b/c` becomes the folders on its way: `!/a/` and `!/a/b/`.
+
+    One that could match anywhere has no such way, or it would reach into every venv and cache.
+    """
+    for line in lines:
+        if not line.startswith("!"):
+            yield line
+        elif (parts := line[1:].strip("/").split("/"))[0] != "**":
+            ends = range(1, len(parts) + (parts[-1] == "**"))
+            yield from (f"!/{'/'.join(parts[:end])}/" for end in ends)
 
 
 def _translate(glob: str) -> str:

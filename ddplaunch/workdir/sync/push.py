@@ -1,4 +1,7 @@
-"""A sync from top to bottom: lock and survey, compare, refuse or deliver."""
+"""A sync from top to bottom: lock and survey, compare, refuse or deliver.
+
+Code and data each take this way, one after the other.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from ddplaunch.node.files.signatures import size_of
 from ddplaunch.node.files.sync import survey
 from ddplaunch.node.files.sync.install import DAYS_KEPT, Receipt
 from ddplaunch.node.files.sync.protection import LARGE, Reason
-from ddplaunch.node.files.sync.workdir import STATE
+from ddplaunch.node.files.sync.workdir import DATA_STATE, STATE
 from ddplaunch.node.state import locks
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import each
@@ -30,6 +33,7 @@ from ddplaunch.workdir.listing import some
 from ddplaunch.workdir.sync.archive import Archive
 from ddplaunch.workdir.sync.changes import Changes, biggest_parts, compare, union
 from ddplaunch.workdir.sync.delivery import Delivery
+from ddplaunch.workdir.sync.room import refuse_if_full, resume
 from ddplaunch.workdir.sync.scan import Scan, Tree
 
 LARGE_UPLOAD = 100 * 10**6
@@ -40,7 +44,9 @@ _WHY_KEPT: dict[Reason, str] = {
     "ignored": "it is ignored or excluded",
     "large": f"it is {size(LARGE)} or more",
     "other source": "it seems to have come from another folder than this one",
+    "data": "`data` is never removed",
 }
+_STEPS = {"sync": "syncing", "data": "sending data"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Synced:
 class SyncReport:
     nodes: tuple[Synced, ...]
     uploaded: int  # Bytes that left the launcher, after compression.
+    data: tuple[Synced, ...] = ()  # As `nodes`, which is about the code.
 
 
 def push(
@@ -70,14 +77,19 @@ def push(
 ) -> SyncReport:
     """Make every workdir match the folder. After an error, close the agents: they hold locks."""
     scan = sync if isinstance(sync, Scan) else Scan(sync)
-    with _locked(agents, listener) as surveys:
+    with _locked(scan, agents, listener) as surveys:
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced=())
+        if scan.data:
+            each(lambda agent: refuse_if_full(scan, tree, agent, changes[agent]), changes)
+            resumed = each(lambda agent: resume(scan, tree, agent, changes[agent]), changes)
+            changes = dict(zip(changes, resumed, strict=True))
+            _announce_data(tree, union(resumed), listener)
         pack = cache(partial(Archive, scan, tree, overwrite))
-        delivery = Delivery(changes, pack, listener)
+        delivery = Delivery(changes, pack, partial(resume, scan, tree), listener, _STEPS[scan.key])
         try:
             delivery.run()
         finally:  # One node's failure does not undo what happened on the others.
-            _tell(dict(delivery.receipts), listener)
+            _tell(scan, dict(delivery.receipts), listener)
     nodes = (_synced(a.node.name, surveys[a]["owner"], delivery.receipts.get(a)) for a in agents)
     return SyncReport(tuple(nodes), sum(delivery.uploads))
 
@@ -95,9 +107,9 @@ def rehearse(
 
     A later `push` of the same `scan` does not ask about the upload's size again.
     """
-    with _locked(agents, listener) as surveys:
+    with _locked(scan, agents, listener) as surveys:
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced)
-        each(lambda agent: _refuse_if_full(agent, tree, changes[agent]), changes)
+        each(lambda agent: refuse_if_full(scan, tree, agent, changes[agent]), changes)
 
 
 def _plan(
@@ -110,28 +122,36 @@ def _plan(
 ) -> tuple[Tree, dict[Agent, Changes]]:
     """What each workdir needs. Everything that can be refused beforehand is refused here."""
     announce = partial(_announce_if_large, scan, listener, confirm)
-    tree = scan.tree(before_reading=announce)
     owners = [agent for agent in surveys if surveys[agent]["owner"] == agent.node.name]
+    owners = [agent for agent in owners if not _holds_the_originals(agent, scan)]
+
+    def show_reading(done: int, total: int) -> None:
+        for agent in surveys if scan.data else ():
+            listener(Step(agent.node.name, "reading data", done, total))
+
+    tree = scan.tree(announce, show_reading) if owners else scan.previous
     compared = each(lambda agent: _compare(agent, surveys[agent], scan, tree), owners)
     changes = {a: c for a, c in zip(owners, compared, strict=True) if c}
     touched = each(lambda agent: _check(agent, changes[agent], scan, tree, overwrite), changes)
     changing = {agent.node.name for agent, yes in zip(changes, touched, strict=True) if yes}
     # A job may be running on any of the nodes that share a workdir, so all of them are asked.
     sharers = [agent for agent in surveys if surveys[agent]["owner"] in changing]
-    each(lambda agent: _refuse_if_in_use(agent, replaced), sharers)
+    each(lambda agent: _refuse_if_in_use(scan, agent, replaced), sharers)
     announce({path: size_of(tree.signatures[path]) for path in union(changes.values()).put})
     return tree, changes
 
 
 @contextmanager
-def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent, survey.Survey]]:
+def _locked(
+    scan: Scan, agents: Sequence[Agent], listener: Listener
+) -> Iterator[dict[Agent, survey.Survey]]:
     """Holds all workdirs or none, so that two syncs never wait for each other."""
     for agent in agents:
-        listener(Step(agent.node.name, "syncing"))
+        listener(Step(agent.node.name, "comparing data" if scan.data else "syncing"))
     deadline, waiting = time.monotonic() + LOCK_TIMEOUT, False
     token = os.urandom(8).hex()
     while True:
-        begun = each(lambda agent: agent.call(survey.begin, token), agents)
+        begun = each(lambda agent: agent.call(survey.begin, token, list(scan.data)), agents)
         surveys = dict(zip(agents, begun, strict=True))
         if not (busy := [agent.node.name for agent in agents if surveys[agent]["busy"]]):
             break
@@ -147,6 +167,13 @@ def _locked(agents: Sequence[Agent], listener: Listener) -> Iterator[dict[Agent,
     each(lambda agent: agent.call(survey.end, token), agents)
 
 
+def _holds_the_originals(agent: Agent, scan: Scan) -> bool:
+    """As a `local` node does whose workdir is the project."""
+    node, real = agent.node, os.path.realpath
+    same = (real(f"{node.workdir}/{target}") == real(path) for target, path in scan.data.items())
+    return bool(scan.data) and node.local and not node.enter and all(same)
+
+
 def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Changes | None:
     """None if the workdir is up to date."""
     same_source = state["source"] == scan.source
@@ -155,7 +182,8 @@ def _compare(agent: Agent, state: survey.Survey, scan: Scan, tree: Tree) -> Chan
     inside = os.path.relpath(state["root"], scan.source)
     if agent.node.local and inside in tree.signatures:
         what = f"The workdir {inside} lies inside the folder that is copied to it."
-        raise ClusterError(Problem(agent.node.name, what, "List it under `sync.exclude`."))
+        fix = "Use another `workdir`." if scan.data else "List it under `sync.exclude`."
+        raise ClusterError(Problem(agent.node.name, what, fix))
     known = {version.version: version.signatures for version in (tree, scan.previous)}
     recorded = known.get(state["version"]) or agent.call(survey.recorded)
     seen = dict(state["drift"])
@@ -181,7 +209,7 @@ def _check(agent: Agent, changes: Changes, scan: Scan, tree: Tree, overwrite: bo
     found = [_conflict(agent.node.name, what, paths) for what, paths in conflicts.items() if paths]
     if found and not overwrite:
         raise ClusterError(*found)
-    return changes.writes or forecast["removes"]
+    return bool(changes.put) if scan.data else changes.writes or forecast["removes"]
 
 
 def _conflict(node: str, what: str, paths: Collection[str]) -> Problem:
@@ -191,10 +219,11 @@ def _conflict(node: str, what: str, paths: Collection[str]) -> Problem:
     return Problem(node, f"{what}: {some(paths)}.", fix)
 
 
-def _refuse_if_in_use(agent: Agent, replaced: Collection[str]) -> None:
+def _refuse_if_in_use(scan: Scan, agent: Agent, replaced: Collection[str]) -> None:
     for holder in agent.call(survey.runs):
         if holder["user"] or holder["run"] not in replaced:
-            what = f"{locks.who(holder)} is using this workdir, and the sync would change its code."
+            part = "its data" if scan.data else "its code"
+            what = f"{locks.who(holder)} is using this workdir, and the sync would change {part}."
             raise ClusterError(
                 Problem(
                     agent.node.name, what, f"{locks.how_to_free(holder)}, or use another `workdir`."
@@ -202,11 +231,11 @@ def _refuse_if_in_use(agent: Agent, replaced: Collection[str]) -> None:
             )
 
 
-def _refuse_if_full(agent: Agent, tree: Tree, changes: Changes) -> None:
-    needed = sum(size_of(tree.signatures[path]) for path in changes.put)
-    if (free := agent.call(survey.free_space)) is not None and free < needed:
-        what = f"The sync needs {size(needed)} in the workdir, and {size(free)} is free."
-        raise ClusterError(Problem(agent.node.name, what, "Make room there."))
+def _announce_data(tree: Tree, changes: Changes, listener: Listener) -> None:
+    if total := sum(size_of(tree.signatures[path]) for path in changes.put):
+        arrived = sum(offset for _, offset in changes.offsets)
+        earlier = f" {size(arrived)} more arrived before an interruption." if arrived else ""
+        listener(Notice(f"Uploading {size(total - arrived)} of data.{earlier}"))
 
 
 def _announce_if_large(
@@ -214,11 +243,11 @@ def _announce_if_large(
 ) -> None:
     """Called before new files are read and again before they are sent, but asks only once."""
     total = sum(sizes.values())
-    if total - scan.announced <= LARGE_UPLOAD:
+    if scan.data or total - scan.announced <= LARGE_UPLOAD:
         return
     parts = ", ".join(f"{name} ({size(amount)})" for name, amount in biggest_parts(sizes))
     what = f"`sync` is about to upload up to {size(total)}, most of all {parts}."
-    fix = "List what the nodes do not need in .gitignore or `sync.exclude`."
+    fix = "List what the nodes do not need in .gitignore or `sync.exclude`, and data in `data`."
     if not confirm:
         listener(Problem("", what, fix, warning=True))
     elif not confirm(what):
@@ -226,7 +255,7 @@ def _announce_if_large(
     scan.announced = total
 
 
-def _tell(receipts: dict[Agent, Receipt], listener: Listener) -> None:
+def _tell(scan: Scan, receipts: dict[Agent, Receipt], listener: Listener) -> None:
     """Say what was removed, kept and overwritten."""
     removals: defaultdict[str, list[str]] = defaultdict(list)
     for agent, receipt in receipts.items():
@@ -240,7 +269,7 @@ def _tell(receipts: dict[Agent, Receipt], listener: Listener) -> None:
         if receipt["overwritten"]:
             listener(Notice(f"{node}: what was overwritten is in {receipt['overwritten']}."))
     for paths, nodes in removals.items():
-        where = f"in {STATE}/removed/ for {DAYS_KEPT} days"
+        where = f"in {DATA_STATE if scan.data else STATE}/removed/ for {DAYS_KEPT} days"
         listener(Notice(f"{fold(nodes)}: removed {paths} ({where})."))
 
 

@@ -1,4 +1,4 @@
-"""The local folder: which of its files are sent, and the signature of each."""
+"""The signature of each local file that is sent, of the code or of the data."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from pathlib import Path
 
 from ddplaunch.errors import Problem, SpecError
 from ddplaunch.node.files.signatures import sign, stamp
-from ddplaunch.spec.resolved import Sync
-from ddplaunch.workdir.sync.ignore import Rules, ignored
+from ddplaunch.spec.resolved import Spec, Sync
+from ddplaunch.workdir.sync.data import Data, DataFolder, find_data, without
+from ddplaunch.workdir.sync.folder import Folder
 
-MOST_ENTRIES = 250_000
 _SETTLING_NS = 2 * 10**9  # A file this fresh could change again and keep its times.
+_REPORT_EVERY = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,12 @@ class Tree:
 class Scan:
     """Walks the folder in the background. Make one early, and the walk overlaps the logins."""
 
-    folder: Folder  # Once `tree` has returned.
+    folder: Folder | DataFolder  # Once `tree` has returned.
 
-    def __init__(self, sync: Sync) -> None:
+    def __init__(self, sync: Sync | Data) -> None:
         self.sync = sync
+        self.data = dict(sync.places) if isinstance(sync, Data) else {}  # Empty for code.
+        self.key = "data" if self.data else "sync"
         self.previous = Tree("", {})  # As of the last scan, which is what nodes usually have.
         self.source = os.path.realpath(sync.source)
         self.announced = 0  # The size of the upload that the user has been told of.
@@ -44,7 +47,11 @@ class Scan:
         self._thread = threading.Thread(target=self._walk, daemon=True)
         self._thread.start()
 
-    def tree(self, before_reading: Callable[[dict[str, int]], None]) -> Tree:
+    def tree(
+        self,
+        before_reading: Callable[[dict[str, int]], None],
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Tree:
         """Read what is new since the last scan, after showing its sizes to `before_reading`."""
         self._thread.join()
         if self._is_used:  # Files may have been edited since, while a run was being stopped.
@@ -56,16 +63,36 @@ class Scan:
         new = {p: status for p, status in statuses.items() if stamp(status) != self._stamps.get(p)}
         if not new and len(statuses) == len(known) and self.previous.version:
             return self.previous
-        before_reading({p: s.st_size for p, s in new.items() if stat.S_ISREG(s.st_mode)})
-        with reading():
+        sizes = {p: s.st_size for p, s in new.items() if stat.S_ISREG(s.st_mode)}
+        before_reading(sizes)
+        done, total = 0, sum(sizes.values())
+
+        def count(amount: int) -> None:
+            nonlocal done
+            done += amount
+            if done % _REPORT_EVERY < amount:
+                progress(done, total)
+
+        with self.reading():
             signatures = {
-                path: sign(f"{self.sync.source}/{path}", new[path]) if path in new else known[path]
+                path: sign(self.folder.locate(path), new[path], count)
+                if path in new
+                else known[path]
                 for path in sorted(statuses)
             }
         text = "\0".join((*signatures, *signatures.values()))
         tree = Tree(hashlib.sha256(os.fsencode(text)).hexdigest(), signatures)
         self._save(tree)
         return tree
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            what = f"`{self.key}` cannot read {error.filename}: {error.strerror}."
+            fix = f"Correct that, or leave it out of `{self.key}`."
+            raise SpecError(Problem("", what, fix)) from None
 
     def _walk(self) -> None:
         self._settled = time.time_ns() - _SETTLING_NS
@@ -74,8 +101,9 @@ class Scan:
             self.previous = Tree(version, dict(zip(paths, signatures, strict=True)))
             self._stamps = dict(zip(paths, stamps, strict=True))
         try:
-            with reading():
-                self.folder = Folder(self.sync)
+            with self.reading():
+                sync = self.sync
+                self.folder = DataFolder(sync) if isinstance(sync, Data) else Folder(sync).walk()
         except Exception as failure:
             self._failure = failure
 
@@ -99,86 +127,8 @@ class Scan:
         return Path(cache, "ddplaunch", "sync", f"{name}.json")
 
 
-class Folder:
-    """The part of the `sync` folder that is sent. Paths are relative to it."""
-
-    def __init__(self, sync: Sync) -> None:
-        self.statuses: dict[str, os.stat_result] = {}
-        self.forced: set[str] = set()  # git ignores them, but a `!name` in `exclude` sends them.
-        self._root = Path(sync.source).resolve()
-        self._base, self._inherited = _inherited(self._root)
-        self._exclude = Rules(sync.exclude, self._base)
-        self._rules: dict[str, list[Rules]] = {}  # git's, by the folder that they apply in.
-        self._walk()
-
-    def is_ignored(self, path: str, is_folder: bool) -> bool:
-        """Whether git or `exclude` ignores a path, which need not exist any more."""
-        parent, _, name = path.rpartition("/")
-        if parent and self.is_ignored(parent, is_folder=True):
-            return True
-        return _is_private(name) or any(
-            ignored(rules, self._base + path, is_folder)
-            for rules in ([self._exclude], self._rules_in(parent))
-        )
-
-    def _walk(self) -> None:
-        waiting = [""]
-        while waiting:
-            folder = waiting.pop()
-            prefix, rules = folder + "/" * bool(folder), self._rules_in(folder)
-            for entry in list(os.scandir(f"{self._root}/{folder}")):
-                path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-                by_git = ignored(rules, self._base + path, is_folder)
-                by_spec = self._exclude.verdict(self._base + path, is_folder)
-                if _is_private(entry.name) or (by_git if by_spec is None else by_spec):
-                    continue
-                if by_git:
-                    self.forced.add(path)
-                with suppress(FileNotFoundError):  # An editor's file that came and went.
-                    status = entry.stat(follow_symlinks=False)
-                    if is_folder:
-                        waiting.append(path)
-                    if is_folder or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                        self.statuses[path] = status
-            if len(self.statuses) > MOST_ENTRIES:
-                where = self._root / folder
-                what = f"`sync` takes up to {MOST_ENTRIES:,} files, and passed that in {where}."
-                raise SpecError(Problem("", what, "List data sets under `sync.exclude`."))
-
-    def _rules_in(self, folder: str) -> list[Rules]:
-        if folder not in self._rules:
-            above = self._rules_in(folder.rpartition("/")[0]) if folder else self._inherited
-            base = self._base + folder + "/" * bool(folder)
-            self._rules[folder] = _rules(f"{self._root}/{folder}/.gitignore", base) + above
-        return self._rules[folder]
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        what = f"`sync` cannot read {error.filename}: {error.strerror}."
-        raise SpecError(Problem("", what, "Correct that, or leave it out of `sync`.")) from None
-
-
-def _is_private(name: str) -> bool:
-    return name == ".git" or name.partition("-")[0] == ".ddplaunch"
-
-
-def _inherited(source: Path) -> tuple[str, list[Rules]]:
-    """The path of `source` in its repository, and the rules that reach it from above."""
-    root = next((f for f in (source, *source.parents) if os.path.exists(f / ".git")), source)
-    base, rules = "", _rules(root / ".git/info/exclude", "")
-    for name in source.relative_to(root).parts:
-        rules = _rules(root / base / ".gitignore", base) + rules
-        if ignored(rules, base + name, is_folder=True):
-            return "", []  # The spec names this folder, so rules that ignore all of it are void.
-        base += f"{name}/"
-    return base, rules
-
-
-def _rules(file: str | Path, base: str) -> list[Rules]:
-    if not os.path.isfile(file):
-        return []
-    return [Rules(Path(file).read_text("utf-8-sig", "surrogateescape").split("\n"), base)]
+def scans(spec: Spec) -> tuple[Scan | None, Scan | None]:
+    """Of the spec's code, and of its data."""
+    data = find_data(spec)
+    code = without(spec.sync, data) if spec.sync and data else spec.sync
+    return Scan(code) if code else None, Scan(data) if data else None

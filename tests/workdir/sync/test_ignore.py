@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from ddplaunch.node.files.signatures import lineage
 from ddplaunch.spec.resolved import Sync
-from ddplaunch.workdir.sync.scan import Folder
+from ddplaunch.workdir.sync.folder import Folder
 from tests.workdir.trees import write
 
 NAMES = ["a", "b.py", "ab", "a b", "a ", "#a", "!a", "[a]", "]", "-", "1", "*"]
@@ -30,7 +31,9 @@ def by_git(folder):
 
 def by_us(folder, *exclude):
     return {
-        path for path in Folder(Sync(str(folder), exclude)).statuses if (folder / path).is_file()
+        path
+        for path in Folder(Sync(str(folder), exclude)).walk().statuses
+        if (folder / path).is_file()
     }
 
 
@@ -80,3 +83,24 @@ def test_bringing_a_folder_back_leaves_what_is_ignored_inside_it(tmp_path):
 def test_a_malformed_pattern_does_not_spoil_the_others(tmp_path):
     write(tmp_path, {".gitignore": "[z-x]\n[\nb\\\na\n", "a": "", "b": ""})
     assert by_us(tmp_path) == {".gitignore", "b"}
+
+
+@pytest.mark.parametrize(
+    ("exclude", "sent"),
+    [
+        (["!data/tokens.npy"], {"data/tokens.npy"}),
+        (["!/data/*.npy"], {"data/tokens.npy"}),
+        (["!data/**/*.npy"], {"data/tokens.npy", "data/raw/a.npy"}),
+        (["!data/raw/"], {"data/raw/a.npy", "data/raw/b"}),
+        (["!data/**", "b"], {"data/tokens.npy", "data/notes", "data/raw/a.npy"}),
+        (["data/", "!data/raw/b"], {"data/raw/b"}),
+        (["!data/raw/b", "data/"], set()),
+        (["!data/raw/none"], set()),
+        (["!*.npy", "!**/b"], set()),
+    ],
+)
+def test_a_path_comes_back_from_inside_an_ignored_folder(tmp_path, exclude, sent):
+    files = ["data/tokens.npy", "data/notes", "data/raw/a.npy", "data/raw/b"]
+    write(tmp_path, {".gitignore": "data/\n.gitignore\n", **dict.fromkeys(files, "")})
+    with_folders = {part for path in sent for part in lineage(path)}
+    assert set(Folder(Sync(str(tmp_path), tuple(exclude))).walk().statuses) == with_folders

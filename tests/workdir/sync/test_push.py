@@ -262,6 +262,6 @@ def test_a_rehearsal_refuses_what_cannot_fit(source, connect):
     scan = Scan(Sync(str(source), ()))
     tree = scan.tree(before_reading=ignore)
     tree.signatures["train.py"] = f"100644 {10**18} 0"  # Reading so much would take years.
-    scan.tree = lambda before_reading: tree
+    scan.tree = lambda *_: tree
     with pytest.raises(ClusterError, match="is free"):
         rehearse(scan, connect("a"), ignore)

@@ -1,7 +1,8 @@
 """Puts an archive in a workdir: all of it is staged first, and then renamed into place.
 
-An archive is a line of JSON, the `Order`, and then the content of each file in its `put`. Nodes
-in different states may get the same one, so each decides here what it needs and may replace.
+An archive is a line of JSON, the `Order`, and then the content of each file in its `put`, from
+its offset. Nodes in different states may get the same one, so each decides here what it needs and
+may replace.
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ from contextlib import suppress
 from typing import Any, Iterator, TypedDict
 
 from ...rpc.session import Refusal, Session
-from ..signatures import BLOCK, alike, is_folder, mode_of, size_of
+from ..signatures import BLOCK, alike, is_folder, mode_of, sign, size_of
 from .protection import Protection, Reason, is_stand_in
+from .staging import Staging
 from .survey import workdirs
-from .workdir import STATE, Workdir
+from .workdir import Workdir
 
 DAYS_KEPT = 7  # For what was removed. What `--overwrite` replaced is kept for good.
 
@@ -32,6 +34,7 @@ class Order(TypedDict):
     ignored: list[str]  # Sent although git ignores them.
     overwrite: bool
     put: dict[str, str]  # Signatures by path, folders before what they hold.
+    offsets: dict[str, int]  # How much of these is staged already.
     keep: dict[str, str]  # The node has this content already.
     remove: list[str]  # Deleted from the source. The node keeps those that are protected.
     forget: list[str]  # Now ignored or excluded.
@@ -71,6 +74,7 @@ def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
     finally:
         for _ in chunks:  # The agent would mistake the remaining frames for calls.
             pass
+    installation.verify()
     # A launcher that leaves now must not leave half of the code renamed.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
@@ -99,7 +103,7 @@ class _Installation:
     def __init__(self, workdir: Workdir, order: Order) -> None:
         self._workdir = workdir
         self._order = order
-        self._incoming = f"{workdir.state}/incoming"
+        self._staging = Staging(workdir)
         self._staged: dict[str, str] = {}
         self._receipt = Receipt(files=0, bytes=0, removed=[], kept={}, overwritten="")
         self._protection = Protection(workdir, order["source"], order["remove"], order["ignored"])
@@ -107,33 +111,36 @@ class _Installation:
         for path in (*order["put"], *order["keep"], *order["remove"]):
             if not {"", ".", "..", ".ddplaunch"}.isdisjoint(path.split("/")):
                 what = f"The path {path!r} does not belong in the workdir."
-                raise Refusal(what, f"Remove {STATE}/record there, and sync again.")
+                raise Refusal(what, f"Remove {workdir.state_name}/record there, and sync again.")
 
     def stage(self, archive: io.BufferedReader[Any]) -> None:
-        if os.path.islink(self._incoming):
-            os.unlink(self._incoming)
-        self._clear_incoming()
-        self._workdir.held.callback(self._clear_incoming)
-        os.mkdir(self._incoming, 0o700)
-        for number, (path, signature) in enumerate(self._order["put"].items()):
-            size, mode = size_of(signature), mode_of(signature)
-            blocks = (archive.read(min(BLOCK, size - at)) for at in range(0, size, BLOCK))
-            if alike(self._workdir.look(path), signature):
+        workdir, staging, put = self._workdir, self._staging, self._order["put"]
+        if not workdir.data:
+            workdir.held.callback(staging.clear)
+        staging.prepare(put)
+        for path, signature in put.items():
+            offset, size = self._order["offsets"].get(path, 0), size_of(signature)
+            blocks = (archive.read(min(BLOCK, size - at)) for at in range(offset, size, BLOCK))
+            if alike(workdir.look(path), signature):
                 self._order["keep"][path] = signature
                 for _ in blocks:
                     pass
-                continue
-            # Where locks do not reach across nodes, two syncs must still not mix their files.
-            staged = self._staged[path] = f"{self._incoming}/{self._id}-{number}"
-            if stat.S_ISLNK(mode):
-                os.symlink(b"".join(blocks), staged)
-            elif stat.S_ISDIR(mode):
-                os.mkdir(staged)
-                _chmod(staged, mode)
             else:
-                with open(staged, "xb", BLOCK if size > BLOCK else 4096) as file:
-                    file.writelines(blocks)
-                _chmod(staged, mode)
+                self._staged[path] = staging.write(path, signature, offset, blocks)
+
+    def verify(self) -> None:
+        """The launcher vouches only for files that it has sent in one piece."""
+        damaged = []
+        for path in self._order["offsets"].keys() & self._staged.keys():
+            staged = self._staged[path]
+            if not alike(sign(staged, os.lstat(staged)), self._order["put"][path]):
+                os.unlink(staged)
+                damaged.append(path)
+        if damaged:
+            what = (
+                f"What an interrupted upload left of {min(damaged)} was damaged, and is discarded."
+            )
+            raise Refusal(what, "Sync again.")
 
     def commit(self) -> Receipt:
         workdir, order = self._workdir, self._order
@@ -147,13 +154,15 @@ class _Installation:
         workdir.version, workdir.source = order["version"], order["source"]
         workdir.ignored = set(order["ignored"])
         workdir.save()
+        self._staging.clear()
         return self._receipt
 
     def _remove_deleted(self) -> None:
         workdir, excluded = self._workdir, set(self._order["forget"])
         paths = sorted(workdir.signatures.keys() & {*self._order["remove"], *excluded})
+        why: Reason = "data" if workdir.data else "ignored"
         reasons: dict[str, Reason | None] = {
-            path: "ignored" if path in excluded else self._protection.reason_to_keep(path)
+            path: why if path in excluded else self._protection.reason_to_keep(path)
             for path in reversed(paths)  # What a folder holds comes before the folder.
             if workdir.look(path)
         }
@@ -176,6 +185,8 @@ class _Installation:
             raise _changed_meanwhile(path)
         if now := workdir.look(path):
             self._make_way(path, now, signature)
+        if not stat.S_ISLNK(mode_of(signature)):
+            _chmod(staged, mode_of(signature))
         _move(staged, f"{workdir.root}/{path}")
         workdir.forget(path)
         workdir.remember(path, signature)
@@ -204,7 +215,8 @@ class _Installation:
             raise _changed_meanwhile(path)
         if not alike(workdir.signatures.get(path), signature):
             workdir.found.add(path)
-        if now != signature and not (is_folder(now) and path in workdir.found):
+        is_the_nodes_own = path in workdir.found and (workdir.data or is_folder(now))
+        if now != signature and not is_the_nodes_own:
             _chmod(f"{workdir.root}/{path}", mode_of(signature))
         workdir.remember(path, signature)
 
@@ -215,7 +227,7 @@ class _Installation:
         self._receipt["overwritten"] = self._move_aside(path, "overwritten")
 
     def _move_aside(self, path: str, kind: str) -> str:
-        folder = f"{STATE}/{kind}/{self._id}"
+        folder = f"{self._workdir.state_name}/{kind}/{self._id}"
         target = f"{self._workdir.root}/{folder}/{path}"
         os.makedirs(os.path.dirname(target), exist_ok=True)
         _move(f"{self._workdir.root}/{path}", target)
@@ -232,12 +244,6 @@ class _Installation:
 
                     shutil.rmtree(entry, ignore_errors=True)
 
-    def _clear_incoming(self) -> None:
-        with suppress(FileNotFoundError):
-            for entry in list(os.scandir(self._incoming)):
-                (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry)
-            os.rmdir(self._incoming)
-
 
 def _chmod(path: str, mode: int) -> None:
     """Folders stay writable, or the next sync could not fill them."""
@@ -252,9 +258,9 @@ def _move(source: str, target: str) -> None:
             raise OSError(error.errno, error.strerror, target) from None
         import shutil
 
-        with suppress(FileNotFoundError):
-            os.unlink(target)
-        shutil.move(source, target)
+        draft = f"{os.path.dirname(target)}/.ddplaunch-{os.urandom(8).hex()}"
+        shutil.move(source, draft)
+        os.replace(draft, target)
 
 
 def _changed_meanwhile(path: str) -> Refusal:

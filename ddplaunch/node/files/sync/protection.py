@@ -11,7 +11,7 @@ from .workdir import Workdir
 
 LARGE = 10 * 10**6
 
-Reason = Literal["edited", "not synced", "ignored", "large", "other source"]
+Reason = Literal["edited", "not synced", "ignored", "large", "other source", "data"]
 
 
 class Protection:

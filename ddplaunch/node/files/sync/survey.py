@@ -35,17 +35,19 @@ class Forecast(TypedDict):
     in_the_way: list[str]  # Would be left in a folder that is to become a file or a link.
 
 
-def begin(session: Session, token: str) -> Survey:
+def begin(session: Session, token: str, data: list[str]) -> Survey:
     owner = sharing.find_owner(session, token)
     survey = Survey(owner=owner, busy=False, root="", empty=False, version="", source="", drift={})
     if owner == session.settings["name"]:
-        workdir = workdirs[session] = Workdir(session.workdir)
+        workdir = workdirs[session] = Workdir(session.workdir, data)
         session.cleanup.enter_context(workdir.held)
         if not workdir.lock():
             survey["busy"] = True
             return survey
         workdir.load()
         names = os.listdir(workdir.root)
+        if data:
+            names = [name for name in names if any(f"{p}/".startswith(f"{name}/") for p in data)]
         survey["empty"] = all(name.startswith(".ddplaunch") for name in names)
         survey["root"], survey["version"] = workdir.root, workdir.version
         survey["source"], survey["drift"] = workdir.source, workdir.drift()
@@ -53,7 +55,7 @@ def begin(session: Session, token: str) -> Survey:
 
 
 def recorded(session: Session) -> dict[str, str]:
-    return workdirs[session].signatures
+    return workdirs[session].recorded()
 
 
 def look(session: Session) -> dict[str, str]:
@@ -82,12 +84,6 @@ def forecast(
         ],
         in_the_way=[path for path in inside if not protection.may_remove(path)],
     )
-
-
-def free_space(session: Session) -> int | None:
-    """None on a file system that does not say."""
-    disk = os.statvfs(session.workdir)
-    return disk.f_bfree * disk.f_frsize if disk.f_blocks else None
 
 
 def runs(session: Session) -> list[Conflict]:

@@ -9,19 +9,24 @@ import os
 import stat
 import threading
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, Collection
 
 from ...rpc.session import Refusal
-from ..signatures import alike, is_folder, sign, stamp
+from ..signatures import alike, is_folder, lineage, sign, stamp
 
 STATE = ".ddplaunch/sync"
+DATA_STATE = ".ddplaunch/data"
 STALE_LOCK = 30.0
 
 
 class Workdir:
-    def __init__(self, root: str) -> None:
+    """Given the paths of `data`, it is about those alone. They have a record of their own."""
+
+    def __init__(self, root: str, data: Collection[str] = ()) -> None:
         self.root = os.path.realpath(root)
-        self.state = f"{self.root}/{STATE}"
+        self.data = data
+        self.state_name = DATA_STATE if data else STATE
+        self.state = f"{self.root}/{self.state_name}"
         self.held = ExitStack()  # Unwound when the sync ends.
         self.version = ""  # Of the launcher's tree, if the record matches one.
         self.source = ""  # The launcher's folder that was last synced here.
@@ -30,10 +35,13 @@ class Workdir:
         self.stamps: dict[str, int] = {}
         self.found: set[str] = set()  # Were here before any sync, so none may remove them.
         self._folders = {""}  # Known to be real folders, not links.
+        self._on_the_way = {part for path in data for part in lineage(path)}
+        self._read_before: dict[str, tuple[int, str]] = {}  # Stamps and signatures.
 
     def lock(self) -> bool:
         if os.path.realpath(self.state) != self.state:
-            raise Refusal(f"{STATE} in the workdir leads through a link.", "Remove the link.")
+            what = f"{self.state_name} in the workdir leads through a link."
+            raise Refusal(what, "Remove the link.")
         os.makedirs(self.state, exist_ok=True)
         # The lock's file has a second use: it hides this folder from git.
         lock = os.open(f"{self.state}/.gitignore", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
@@ -104,7 +112,7 @@ class Workdir:
 
     def remember(self, path: str, signature: str) -> None:
         self.signatures[path] = signature
-        self.stamps[path] = stamp(os.lstat(f"{self.root}/{path}"))
+        self.stamps[path] = stamp(self._status(path))
 
     def forget(self, path: str) -> None:
         self.signatures.pop(path, None)
@@ -112,20 +120,29 @@ class Workdir:
         self.found.discard(path)
         self._folders.discard(path)
 
+    def recorded(self) -> dict[str, str]:
+        """Without the data of other specs that use this workdir."""
+        if not self.data:
+            return self.signatures
+        inside = tuple(f"{path}/" for path in self.data)
+        return {
+            path: signature
+            for path, signature in self.signatures.items()
+            if path.startswith(inside) or path in self._on_the_way
+        }
+
     def drift(self) -> dict[str, str | None]:
         """The present signature of each recorded path that has changed. None if it is gone."""
         suspects = []
-        root = os.open(self.root, os.O_RDONLY)
-        self.held.callback(os.close, root)
-        for path, recorded in self.stamps.items():
+        for path in self.recorded():
             try:
-                if stamp(os.lstat(path, dir_fd=root)) != recorded:
+                if stamp(self._status(path)) != self.stamps[path]:
                     suspects.append(path)
             except OSError:
                 suspects.append(path)
         # Behind a folder that has become a link, files look untouched.
         if folders := tuple(f"{path}/" for path in suspects if is_folder(self.signatures[path])):
-            suspects += [path for path in self.stamps if path.startswith(folders)]
+            suspects += [path for path in self.recorded() if path.startswith(folders)]
         drift = {path: self.look(path) for path in suspects}
         only_touched = {p: now for p, now in drift.items() if now and now == self.signatures[p]}
         for path, signature in only_touched.items():
@@ -140,19 +157,26 @@ class Workdir:
         if not self.has_folder(path.rpartition("/")[0]):
             return None
         try:
-            status = os.lstat(f"{self.root}/{path}")
+            status = self._status(path)
         except FileNotFoundError:
             return None
         if stamp(status) == self.stamps.get(path):
             return self.signatures[path]
-        return sign(f"{self.root}/{path}", status)
+        if self._read_before.get(path, (None,))[0] != stamp(status):
+            self._read_before[path] = stamp(status), sign(f"{self.root}/{path}", status)
+        return self._read_before[path][1]
 
     def has_folder(self, path: str) -> bool:
         if path not in self._folders and self.has_folder(path.rpartition("/")[0]):
             with suppress(FileNotFoundError):
-                if stat.S_ISDIR(os.lstat(f"{self.root}/{path}").st_mode):
+                if stat.S_ISDIR(self._status(path).st_mode):
                     self._folders.add(path)
         return path in self._folders
+
+    def _status(self, path: str) -> os.stat_result:
+        """A folder that `data` names may be a link, which is how it gets onto a larger disk."""
+        file = f"{self.root}/{path}"
+        return os.stat(file) if path in self._on_the_way and os.path.isdir(file) else os.lstat(file)
 
     def _read(self, name: str) -> Any:
         """With no record, or a damaged one, nothing counts as ours, which is the safe side."""
