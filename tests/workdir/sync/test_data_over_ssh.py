@@ -75,3 +75,40 @@ def test_a_link_on_the_node_leads_the_data_to_another_disk(cluster):
     assert read(host.path("/home/ubuntu/disk/set")) == read(data)
     assert sorted(os.listdir(host.path("/home/ubuntu/disk/set"))) == ["labels", "tokens"]
     assert sync(cluster)["uploaded"] == 0
+
+
+def test_a_disk_that_is_mounted_inside_the_data_gets_its_files(cluster):
+    host = cluster.host("gpu1")
+    host.mount_ext4("/home/ubuntu/w/data/part")
+    write(cluster.project / "data", {"a": "1", "part/deep/b": "2"})
+    cluster.spec(data="data", workdir="w")
+    sync(cluster)
+    assert read(host.path("/home/ubuntu/w/data")) == {"a": "1", "part/deep/b": "2"}
+
+
+def test_the_launcher_goes_on_from_where_a_relay_broke(cluster):
+    hosts = [cluster.host("gpu1"), cluster.host("gpu2")]
+    data = prepare(cluster, 12 * MB)
+    cluster.launcher.limit_uplink("20mbit")
+    process = cluster.start("sync", "--json")
+    wait_until(lambda: staged_on(hosts[1]) > 12 * MB, 60)
+    rule = f"ip saddr {hosts[0].address} meta l4proto tcp reject with tcp reset"
+    hosts[1].nft(f"table inet cut {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}")
+    hosts[1].run(f"ss -K dst {hosts[0].address}", root=True)
+    output, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+    assert json.loads(output)["uploaded"] < 22 * MB
+    assert all(copy_on(host) == read(data) for host in hosts)
+
+
+def test_replace_stops_the_old_run_only_if_the_data_can_be_sent(cluster):
+    host = cluster.host("gpu1")
+    data = prepare(cluster, 1, run=["-c", "import time; time.sleep(600)"])
+    assert cluster.ddplaunch("up", "--detach").returncode == 0
+    write(data, {"tokens": "mine"})
+    host.write("it's work/data/tokens", "the node's")
+    refused = cluster.ddplaunch("up", "--replace", "--detach")
+    assert (refused.returncode, "Replacing" in refused.stderr) == (3, False)
+    replaced = cluster.ddplaunch("up", "--replace", "--overwrite", "--set", "run=-c pass")
+    assert replaced.returncode == 0, replaced.stderr
+    assert copy_on(host) == read(data)
