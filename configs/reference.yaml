@@ -57,5 +57,6 @@ node_timeout: auto                  # a node that is silent for this long is los
 hang_timeout: off                   # no output from any rank for this long fails the attempt
 sync:                               # or just `sync: .`
   from: .
-  exclude: [data/]
+  exclude: [notes/]
+data: [data/]                       # sent to each workdir, whatever git ignores; never removed
 on_exit: ./notify.sh                # shell code, run once on a surviving node

@@ -18,5 +18,6 @@ class Options:
     confirm: Callable[[str], bool] | None = None  # Asked before a large upload or changed code.
 
     def prepares(self, spec: Spec) -> bool:
-        """Whether `sync` or `setup` will change the nodes before the job starts."""
-        return bool(spec.sync or (self.setup and any(node.setup for node in spec.machines)))
+        """Whether `sync`, `data` or `setup` will change the nodes before the job starts."""
+        sets_up = self.setup and any(node.setup for node in spec.machines)
+        return bool(spec.sync or spec.data or sets_up)

@@ -32,7 +32,12 @@ from ddplaunch.workdir.sync.scan import Scan
 
 
 def stop_old_runs(
-    cluster: Cluster, spec: Spec, agents: Sequence[Agent], scan: Scan | None, options: Options
+    cluster: Cluster,
+    spec: Spec,
+    agents: Sequence[Agent],
+    scan: Scan | None,
+    data: Scan | None,
+    options: Options,
 ) -> None:
     holders = claim.holders(spec, agents, not options.prepares(spec))
     if not (old := sorted({holder.run for holder in holders if holder.is_own})):
@@ -40,10 +45,10 @@ def stop_old_runs(
     check_writable(spec.folder)
     # An agent remembers what it has seen of its node, which `sync` and `setup` will change.
     inspectors = cluster.agents(spec.machines, agents[0].secrets)
-    if scan:
+    for files in filter(None, (scan, data)):
         overwrite, confirm = options.overwrite, options.confirm
         rehearse(
-            scan, inspectors, cluster.listener, overwrite=overwrite, confirm=confirm, replaced=old
+            files, inspectors, cluster.listener, overwrite=overwrite, confirm=confirm, replaced=old
         )
     for node in spec.machines:
         cluster.listener(Step(node.name, "checking"))

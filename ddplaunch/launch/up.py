@@ -34,8 +34,9 @@ from ddplaunch.spec import variables
 from ddplaunch.spec.resolved import Spec
 from ddplaunch.spec.secrets import conceal, concealed_names, reveal
 from ddplaunch.workdir.setup import run_setup
+from ddplaunch.workdir.sync.data import find_data
 from ddplaunch.workdir.sync.push import push
-from ddplaunch.workdir.sync.scan import Scan
+from ddplaunch.workdir.sync.scan import scans
 
 _DEFAULTS = Options()
 
@@ -98,6 +99,7 @@ def check(
     prepared = not _DEFAULTS.prepares(spec)
     if spec.sync and not os.path.isdir(spec.sync.source):
         raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
+    find_data(spec)
     with Cluster(listener, ask) as cluster:
         agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
         held = [holder.problem for holder in claim.holders(spec, agents, prepared, listener)]
@@ -125,17 +127,17 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         listener(Notice(f"Forwarding {', '.join(forwarded)}."))
     with ExitStack() as undo:
         undo.enter_context(cluster)
-        scan = Scan(spec.sync) if spec.sync else None
+        scan, data = scans(spec)
         agents = cluster.agents(spec.machines, forwarded)
         source = _code(cluster, spec) if before else None
         if before and source:
             _allow_changed_code(drift.code_drift(before.code, source), options, listener)
         prepared = not options.prepares(spec)
         if options.replace:
-            stop_old_runs(cluster, spec, agents, scan, options)
+            stop_old_runs(cluster, spec, agents, scan, data, options)
         claim.claim(spec, agents, run, prepared, listener)
-        if scan:
-            push(scan, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
+        for files in filter(None, (scan, data)):
+            push(files, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
         if options.setup:
             run_setup(agents, listener)
         if not prepared:  # `activate` could not run before, and may choose other GPUs.

@@ -283,6 +283,11 @@ class SpecKeys(NodeKeys):
         _either("off", "no", "none", "never", {"const": False}, _TIME),
     )
     sync: SyncKeys | None = Field(None, description="A folder to copy to each node's workdir.")
+    data: tuple[str, ...] = _key(
+        "Local files or folders to send to each workdir, whatever git ignores. Never removed.",
+        lambda value: tuple(filter(None, map(values.line, _as_list(value)))),
+        _TEXTS,
+    )
     on_exit: str | None = _key(
         "Shell code, run once on a surviving node, with the verdict in its environment.",
         values.script,

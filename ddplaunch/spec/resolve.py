@@ -33,6 +33,8 @@ def resolve(keys: SpecKeys, folder: str, name: str) -> Spec:
         job["rendezvous"] = Rendezvous(**keys.rendezvous.written())
     if keys.sync:
         job["sync"] = Sync(_absolute(keys.sync.source or ".", folder), keys.sync.exclude or ())
+    if keys.data:
+        job["data"] = tuple(map(_tilde, keys.data))
     return Spec(**{"name": name, "folder": folder, **job})
 
 

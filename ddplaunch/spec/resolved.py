@@ -70,6 +70,7 @@ class Spec:
     on_exit: str | None = None
     launch: str | None = None  # In place of `run`.
     launch_args: tuple[str, ...] = ()  # Its `-- ARGS`.
+    data: tuple[str, ...] = ()  # Local paths, from `folder`.
 
     @property
     def machines(self) -> tuple[Node, ...]:
