@@ -59,4 +59,5 @@ sync:                               # or just `sync: .`
   from: .
   exclude: [notes/]
 data: [data/]                       # sent to each workdir, whatever git ignores; never removed
+results: [out/final]                # brought home by an attached `up` or `logs -f`
 on_exit: ./notify.sh                # shell code, run once on a surviving node

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ddplaunch.diagnosis.explain import explain
     from ddplaunch.diagnosis.verdict import Verdict
     from ddplaunch.errors import ClusterError, Error, Problem, SpecError
-    from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running, Step
+    from ddplaunch.events import Breakpoint, Event, Notice, Output, Quiet, Restart, Running, Step
     from ddplaunch.launch.bandwidth import Bandwidth
     from ddplaunch.launch.options import Options
     from ddplaunch.launch.plan import preview
@@ -36,6 +36,7 @@ with open(__file__, encoding="utf-8") as _source:
 _HOMES = {module: names.split(", ") for module, names in _IMPORTS}
 __all__ = [
     "Bandwidth",
+    "Breakpoint",
     "ClusterError",
     "Error",
     "Event",

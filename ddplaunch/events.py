@@ -19,6 +19,20 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Waiting(Notice):
+    """A `launch` script has long been on its way to torchrun."""
+
+
+@dataclass(frozen=True)
+class Breakpoint(Notice):
+    """A rank waits for `Run.debug`."""
+
+    node: str
+    rank: int
+    place: str
+
+
+@dataclass(frozen=True)
 class Step:
     """A node has begun a step, such as "connecting", or got `done` bytes into `total`."""
 
@@ -33,7 +47,7 @@ class Output:
     """Raw bytes from a rank, or from `setup` or `on_exit`, cut anywhere."""
 
     node: str
-    source: str  # The rank's number, "setup", "exec" or "on_exit".
+    source: str  # The rank's number, "setup", "exec", "launch" or "on_exit".
     stream: str  # "stdout" or "stderr".
     data: bytes  # Empty at the end of the stream.
     attempt: int = 0

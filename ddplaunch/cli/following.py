@@ -8,11 +8,12 @@ import threading
 import time
 from contextlib import closing, suppress
 
+from ddplaunch.cli.debugging import Keyboard
 from ddplaunch.cli.options import Invocation
 from ddplaunch.display import messages
 from ddplaunch.display.screen import Screen
 from ddplaunch.errors import Error
-from ddplaunch.events import Output, Running
+from ddplaunch.events import Breakpoint, Output, Running, Waiting
 from ddplaunch.run.handle import Run
 
 ASK_AFTER = 600.0  # From then on, a Ctrl-C by mistake would cost much work.
@@ -23,7 +24,8 @@ def follow_launch(call: Invocation, run: Run, detach: bool) -> int:
     """Follow a run that this command has started."""
     screen = call.screen
     screen.hints.run = run.id
-    interrupts = _Interrupts(call, run)
+    keyboard = Keyboard(screen, run)
+    interrupts = _Interrupts(call, run, keyboard)
     signal.signal(signal.SIGINT, interrupts)
     with run, closing(run.events()) as events:
         screen.say(f"Run {run.id}{_where_recorded(run)}")
@@ -31,12 +33,22 @@ def follow_launch(call: Invocation, run: Run, detach: bool) -> int:
             if not (detach and isinstance(event, Output)):  # stdout is for the id.
                 screen(event)
             screen.flush()
-            if detach and isinstance(event, Running) and not interrupts.stopping:
+            if isinstance(event, Breakpoint):
+                if call.interactive and screen.terminal.is_live and not screen.as_json:
+                    keyboard.offer(event.rank)
+                else:
+                    screen.say(debug_hint(event))
+            if detach and isinstance(event, Running | Waiting) and not interrupts.stopping:
                 screen.say("Follow it with `ddplaunch logs -f`; stop it with `ddplaunch down`.")
-                screen.report(run.id, {"id": run.id, "state": "running"})
+                state = "running" if isinstance(event, Running) else "starting"
+                screen.report(run.id, {"id": run.id, "state": state})
                 return 0
         code = show_verdict(screen, run)
     return INTERRUPTED if interrupts.stopping else code
+
+
+def debug_hint(event: Breakpoint) -> str:
+    return f"Take its keyboard with `ddplaunch debug --rank {event.rank}`."
 
 
 def _where_recorded(run: Run) -> str:
@@ -51,14 +63,15 @@ def show_verdict(screen: Screen, run: Run) -> int:
     screen.end_streams()
     verdict = run.verdict or run.wait()
     screen.report("", verdict)
-    screen.say(messages.verdict(verdict))
+    screen.say(messages.verdict(verdict, screen.has_just_shown))
     return verdict.exit_code
 
 
 class _Interrupts:
     """Works on threads of its own, since the main one may be stuck on a stalled terminal."""
 
-    def __init__(self, call: Invocation, run: Run) -> None:
+    def __init__(self, call: Invocation, run: Run, keyboard: Keyboard) -> None:
+        self._keyboard = keyboard
         self.stopping = False
         self._call = call
         self._run = run
@@ -67,7 +80,9 @@ class _Interrupts:
 
     def __call__(self, *_: object) -> None:
         old = self._call.interactive and time.monotonic() - self._began > ASK_AFTER
-        if old and not self.stopping and not self._asking:
+        if self._keyboard.is_in_use and not self._keyboard.is_leaving:
+            self._keyboard.is_leaving = True
+        elif old and not self.stopping and not self._asking:
             self._asking = True
             threading.Thread(target=self._ask, daemon=True).start()
         else:

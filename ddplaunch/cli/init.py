@@ -73,6 +73,7 @@ def init(
     from ddplaunch.init.sources import gather
     from ddplaunch.init.write import write_spec
     from ddplaunch.spec.names import fold
+    from ddplaunch.workdir.sync.data import likely_data
 
     draft = gather(find_project(output), hosts, files, slots, run, os.environ)
     if os.isatty(0) and os.isatty(2):
@@ -85,6 +86,7 @@ def init(
         if draft.hosts and not draft.has_job():
             script = likely_script(draft.project) or ""
             _ask("Script and arguments", lambda answer: read_command(draft, answer, ""), script)
+    draft.data = likely_data(draft.project)
     spec = write_spec(draft, output, overwrite=force)
     for note in dict.fromkeys(draft.notes):
         _say(f"! {note}")

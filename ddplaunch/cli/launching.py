@@ -21,7 +21,7 @@ from ddplaunch.cli.options import (
 def _launch_options(function: Function) -> Function:
     """Gives `function` its `options` and `detach`."""
 
-    @click.option("-d", "--detach", is_flag=True, help="Return once every rank has started.")
+    @click.option("-d", "--detach", is_flag=True, help="Return once the job is under way.")
     @click.option("--replace", is_flag=True, help="Stop this spec's run first, if it has one.")
     @click.option("--no-setup", is_flag=True, help="Do not run the spec's `setup`.")
     @overwrite_option

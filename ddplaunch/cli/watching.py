@@ -53,7 +53,7 @@ def logs(
     tail: int | None,
 ) -> int:
     """Show a run's output, and save it in the run's record."""
-    from ddplaunch.cli.following import show_verdict
+    from ddplaunch.cli.following import debug_hint, show_verdict
 
     with call.attach(run) as found:
         spec = found.record.spec
@@ -65,6 +65,8 @@ def logs(
         with closing(found.events(follow=follow, ranks=ranks, nodes=nodes, tail=tail)) as events:
             for event in events:
                 call.screen(event)
+                if follow and isinstance(event, ddplaunch.Breakpoint):
+                    call.screen.say(debug_hint(event))
                 if call.screen.terminal.reader_left:
                     return 0
         call.screen.end_streams()
@@ -108,6 +110,19 @@ def stacks(call: Invocation, run: str | None) -> None:
     call.screen.report(messages.stacks(groups), groups)
 
 
+@command("debug", "debug --rank 3")
+@run_option
+@click.option(
+    "--rank", type=click.IntRange(0), metavar="R", help="[default: the lowest that waits]"
+)
+def debug(call: Invocation, run: str | None, rank: int | None) -> None:
+    """Use pdb in a rank that waits at a breakpoint. Ctrl-D leaves it waiting."""
+    from ddplaunch.cli.debugging import Keyboard
+
+    with call.attach(run) as found:
+        Keyboard(call.screen, found).debug_while_it_stops(rank)
+
+
 @click.command(
     epilog="\b\nExamples:\n  ddplaunch explain slurm-1234.out\n  dmesg | ddplaunch explain -"
 )
@@ -123,4 +138,4 @@ def explain(file: BinaryIO, as_json: bool) -> None:
         screen.report(messages.explanation(found), found)
 
 
-COMMANDS = [status, logs, down, runs, stacks, explain]
+COMMANDS = [status, logs, down, runs, stacks, debug, explain]

@@ -6,6 +6,7 @@ import io
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ddplaunch.diagnosis.harmless import without_harmless_lines
 from ddplaunch.node.core import outcome
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def diagnose(failure: outcome.Failure) -> Failure:
     found = explain(io.BytesIO(text.encode(errors="replace"))).cause
     if found and found.echo and not failure["is_echo"]:  # The head saw all the ranks.
         found = None
-    lines = [line.rpartition("\r")[2] for line in end["tail"].replace("\r\n", "\n").split("\n")]
+    tail = without_harmless_lines(end["tail"]).replace("\r\n", "\n")
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in tail.split("\n")]
     return Failure(
         failure["attempt"],
         outcome.describe(failure),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 DEFAULT_SPEC = "cluster.yaml"
 
-_TAKE_RUN = {"status", "logs", "down", "stacks", "top", "rerun"}
+_TAKE_RUN = {"status", "logs", "down", "stacks", "debug", "top", "rerun"}
 _TAKE_ARGS = {"up", "check", "plan"}
 _TAKE_NODES = {*_TAKE_ARGS, "sync", "exec", "pull"}
 _COMMAND = rf"`ddplaunch ({'|'.join({*_TAKE_RUN, *_TAKE_NODES, 'runs'})})( [^`\n]*)?`"

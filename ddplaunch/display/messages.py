@@ -6,7 +6,7 @@ import shutil
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ddplaunch.diagnosis.stacks import StackGroup
     from ddplaunch.diagnosis.verdict import Failure, Verdict
 
+IsAbove = Callable[[Sequence[str]], bool]  # Whether these lines were only just shown.
+
 FRAMES = 12
 CROSS, TICK, WARNING = paint("✗", RED), paint("✓", GREEN), paint("!", YELLOW)
 
@@ -54,7 +56,7 @@ def _problem(problem: Problem, places: list[str]) -> str:
     return "\n".join(lines)
 
 
-def event(happened: Notice | Running | Restart | Quiet | Problem) -> str:
+def event(happened: Notice | Running | Restart | Quiet | Problem, is_above: IsAbove) -> str:
     if isinstance(happened, Problem):
         return problems([happened])
     if isinstance(happened, Notice):
@@ -64,17 +66,17 @@ def event(happened: Notice | Running | Restart | Quiet | Problem) -> str:
         return f"Started {count(happened.ranks, 'rank')} on {count(happened.nodes, 'node')}{again}."
     if isinstance(happened, Restart):
         title = f"Attempt {happened.failure.attempt + 1} failed"
-        return "\n".join([*_failure(WARNING, title, happened.failure), "Restarting."])
+        return "\n".join([*_failure(WARNING, title, happened.failure, is_above), "Restarting."])
     title = f"No rank has printed for {duration(happened.seconds)}. The job goes on; it is here:"
     return f"{_headline(WARNING, title)}\n{stacks(happened.stacks)}"
 
 
-def verdict(ended: Verdict) -> str:
+def verdict(ended: Verdict, is_above: IsAbove = lambda _: False) -> str:
     took = f" after {duration(ended.seconds)}" if ended.seconds else ""
     took += f" in attempt {ended.attempts}" if ended.attempts > 1 else ""
     if ended.failure:
         word = "was lost" if ended.state == "lost" else "failed"
-        lines = _failure(CROSS, f"Run {ended.id} {word}{took}", ended.failure)
+        lines = _failure(CROSS, f"Run {ended.id} {word}{took}", ended.failure, is_above)
     elif ended.state == "succeeded":
         size = f"{count(ended.ranks, 'rank')} on {count(ended.nodes, 'node')}"
         lines = [_headline(TICK, f"Run {ended.id} succeeded{took}: {size}.")]
@@ -94,10 +96,11 @@ def earlier_attempts(causes: Sequence[str], attempts: int) -> list[str]:
     return [clean(f"Attempt {n} failed: {cause.splitlines()[0]}") for n, cause in numbered]
 
 
-def _failure(mark: str, title: str, failure: Failure) -> list[str]:
+def _failure(mark: str, title: str, failure: Failure, is_above: IsAbove) -> list[str]:
     summary = failure.summary.splitlines()[0]
     lines = [_headline(mark, f"{title}: {summary[:500]}{'…' * (len(summary) > 500)}")]
-    lines += _quoted([*failure.last_lines, *failure.evidence])
+    lines += _quoted(() if is_above(failure.last_lines) else failure.last_lines)
+    lines += _quoted(failure.evidence)
     if failure.stacks:
         lines.append(stacks(failure.stacks))
     others = {

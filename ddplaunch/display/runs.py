@@ -79,6 +79,7 @@ def _node(node: NodeStatus) -> tuple[str, ...]:
     silent = duration(min(rank["silent"] for rank in node.ranks)) if node.ranks else ""
     notes = [node.problem, node.dropped_lines and f"{node.dropped_lines} lines lost"]
     notes += [f"rank {r['rank']} is {r['state']}" for r in node.ranks if r["state"] == "stopped"]
+    notes += [f"rank {rank} waits at a breakpoint, at {place}" for rank, place in node.breakpoints]
     ranks = spans(rank["rank"] for rank in node.ranks)
     return node.name, _state(node.state), ranks, silent, "; ".join(str(n) for n in notes if n)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import getpass
 import json
+import os
 import select
 import sys
 import time
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from zlib import crc32
 
+from ddplaunch.diagnosis.harmless import without_harmless_lines
 from ddplaunch.display import messages
 from ddplaunch.display.hints import Hints
 from ddplaunch.display.lines import Lines
@@ -24,6 +26,8 @@ from ddplaunch.spec.names import fold
 from ddplaunch.units import size
 
 BAR_INTERVAL = 10.0  # Without a terminal, a progress bar becomes a line this often.
+JUST_ABOVE = 40  # Lines.
+LATEST = 16 << 10
 _LABEL_COLOURS = ("36", "35", "34", "32", "33")
 _PRINTABLE = bytes([9, 10, *range(32, 127)])
 
@@ -40,6 +44,7 @@ class Screen:
         self._streams: dict[Output, Lines] = {}  # By the event with its data left out.
         self._bars_shown: dict[Output, float] = {}
         self._warnings: list[Problem] = []
+        self._latest = ""  # The end of the job's output.
         self._colourful = is_colourful(sys.stdout)
         self.terminal = Terminal(self._rows)
 
@@ -58,7 +63,7 @@ class Screen:
             else:
                 if isinstance(event, Running):
                     self.end_steps()
-                self.say(messages.event(event))
+                self.say(messages.event(event, self.has_just_shown))
 
     def say(self, text: str) -> None:
         self.flush()
@@ -87,6 +92,11 @@ class Screen:
             self.shows_steps = False
             self._steps.clear()
             self.flush()
+
+    def has_just_shown(self, lines: Sequence[str]) -> bool:
+        """Whether these stand right above what `say` prints next."""
+        above = self._latest.splitlines()[-JUST_ABOVE:]
+        return not self.as_json and os.path.sameopenfile(1, 2) and set(lines) <= set(above)
 
     def end_streams(self) -> None:
         for stream in list(self._streams):
@@ -143,7 +153,10 @@ class Screen:
         else:
             label, ending = self._label(stream), "\n"
         begin = label
-        for piece in pieces:
+        for whole in pieces:
+            if not (piece := without_harmless_lines(whole)):
+                continue
+            self._latest = (self._latest + piece[-LATEST:])[-LATEST:]
             if self.as_json:
                 piece = "\n".join(json.dumps(line)[1:-1] for line in piece.split("\n"))
             elif not piece.isascii() or piece.encode().translate(None, _PRINTABLE):

@@ -21,6 +21,7 @@ class Terminal:
     def __init__(self, rows: Callable[[], list[str]]) -> None:
         self.is_live = is_terminal(sys.stdout) and is_terminal(sys.stderr)
         self.reader_left = False  # As `head` does. That is no reason to stop a job.
+        self.draws_rows = True  # Not while the user is typing.
         self.lock = threading.RLock()
         self._is_losing_output = False
         self._rows = rows
@@ -58,7 +59,8 @@ class Terminal:
     def _keep_drawing(self) -> None:
         while not self._closed.wait(REDRAW):
             with self.lock:
-                self._draw(self._rows()[: max(shutil.get_terminal_size().lines - 2, 1)])
+                rows = self._rows() if self.draws_rows else []
+                self._draw(rows[: max(shutil.get_terminal_size().lines - 2, 1)])
 
     def _draw(self, rows: list[str]) -> None:
         if rows != self._drawn:

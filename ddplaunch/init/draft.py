@@ -27,6 +27,7 @@ class Draft:
     node_count: int | None = None
     total_procs: int | None = None
     procs_by_node: list[int] = field(default_factory=list)
+    data: list[str] = field(default_factory=list)  # Folders of the project that git ignores.
     shared_folder: bool = False
     own_environment: bool = False  # The user's own code sets up Python.
     whole: bool = True  # Nothing has been lost.

@@ -16,6 +16,7 @@ _COMMENTS = {
     "gpus": "GPUs on each node: a count or a list. Without this key, all of them.",
     "procs": "Ranks on each node. Without this key, one for each GPU.",
     "sync": "Copied to workdir on each node by `up`, without what .gitignore names.",
+    "data": "Sent to each workdir although git ignores it, and never removed.",
     "workdir": "Where the job runs on each node.",
     "setup": "Prepares each node on every `up`, in workdir. Skip it with --no-setup.",
     "activate": "Runs in workdir before python is looked up.",

@@ -42,6 +42,7 @@ def _complete(draft: Draft, root: Path, folder: Path) -> dict[str, Any]:
         draft.note("", what, "Use the pod's direct one: ssh root@IP -p PORT.")
     keys = {"nodes": nodes, **_placement(draft, root, folder, logins), **draft.keys}
     if "sync" in keys:
+        keys["data"] = [f"{os.path.relpath(root / name, folder)}/" for name in draft.data] or None
         for node in nodes:
             if node["host"] == "local":
                 node["workdir"] = os.path.relpath(root, folder)

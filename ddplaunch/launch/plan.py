@@ -64,7 +64,6 @@ def make_plan(
     survey: Survey,
     ports: Sequence[Ports],
     echoes: list[str],
-    labels: dict[str, Any] | None = None,
 ) -> Plan:
     peers: list[Peer] = []
     nodes: list[NodePlan] = []
@@ -88,7 +87,7 @@ def make_plan(
     job = _job(spec, run, peers, ports[0]["rendezvous"], echoes)
     if survey.shares_checkpoints:
         job["checkpoints"] = []
-    return Plan(spec, {**job, "labels": labels or {}}, tuple(nodes))
+    return Plan(spec, job, tuple(nodes))
 
 
 def preview(spec: Spec) -> Plan:
@@ -135,6 +134,7 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "failover_timeout": spec.failover_silence,
         "hang_timeout": spec.hang_timeout,
         "on_exit": spec.on_exit,
+        "has_results": bool(spec.results),
         "echoes": echoes,
     }
 

@@ -17,6 +17,7 @@ from ddplaunch.launch import claim, tunnels, warm
 from ddplaunch.launch.bandwidth import Bandwidth, measure
 from ddplaunch.launch.options import Options
 from ddplaunch.launch.plan import Plan, make_plan
+from ddplaunch.launch.reach import reach
 from ddplaunch.launch.replace import stop_old_runs
 from ddplaunch.node.facts import code
 from ddplaunch.node.rpc.redaction import redact
@@ -32,7 +33,9 @@ from ddplaunch.run.record.folder import LaunchDetails, Record, find_record, new_
 from ddplaunch.run.search import NoRun
 from ddplaunch.spec import variables
 from ddplaunch.spec.resolved import Spec
+from ddplaunch.spec.run_id import with_run_id
 from ddplaunch.spec.secrets import conceal, concealed_names, reveal
+from ddplaunch.spec.select import without
 from ddplaunch.workdir.setup import run_setup
 from ddplaunch.workdir.sync.data import find_data
 from ddplaunch.workdir.sync.push import push
@@ -101,7 +104,7 @@ def check(
         raise SpecError(Problem(spec.sync.source, "There is no such folder.", "Correct `sync`."))
     find_data(spec)
     with Cluster(listener, ask) as cluster:
-        agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
+        spec, agents = reach(cluster, with_run_id(spec, "RUN"), variables.secrets(spec, os.environ))
         held = [holder.problem for holder in claim.holders(spec, agents, prepared, listener)]
         found = _inspect(cluster, spec, agents, prepared, skip_checks)
         _, plan = _plan(cluster, spec, agents, "RUN", found)
@@ -128,7 +131,11 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
     with ExitStack() as undo:
         undo.enter_context(cluster)
         scan, data = scans(spec)
-        agents = cluster.agents(spec.machines, forwarded)
+        written = spec  # For the record: a rerun gets an id of its own.
+        spec, agents = reach(cluster, with_run_id(spec, run), forwarded)
+        written = without(
+            written, {n.name for n in written.machines} - {a.node.name for a in agents}
+        )
         source = _code(cluster, spec) if before else None
         if before and source:
             _allow_changed_code(drift.code_drift(before.code, source), options, listener)
@@ -155,6 +162,7 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
             tunnels.open_all(spec, run, agents, found, listener)
         plan, shown = _plan(cluster, spec, agents, run, found)
+        plan.job["labels"], shown = labels(written), replace(shown, spec=conceal(written))
         record = _record(shown, facts, reading.result(), forwarded, concealed_names(spec), listener)
         started = Run(cluster, record, {agent.node.name: agent for agent in agents})
         _start(started, plan, agents, listener)
@@ -179,8 +187,7 @@ def _plan(
     """The plan to run, and the same without secrets, to store or show."""
     ports = each(lambda agent: agent.call(start.reserve, not found.shares_checkpoints), agents)
     plan, shown = (
-        make_plan(one, run, found, ports, echo_patterns(), labels(spec))
-        for one in (spec, conceal(spec))
+        make_plan(one, run, found, ports, echo_patterns()) for one in (spec, conceal(spec))
     )
     plan.job["entry"] = shown.job["entry"]  # The nodes store it, and after `-c` it is code.
     if spec.launch and spec.start == "warm":

@@ -62,6 +62,7 @@ class Fetch:
         self._queue: queue.Queue[tuple[str, object]] = queue.Queue(8)
         self._closed = threading.Event()
         self._attempt = 0
+        self._has_local_verdict = False
         # The head's verdict, once we have it.
         self.final = known if (known := record.verdict) and known["from_head"] else None
         self._concluded: float | None = None
@@ -92,6 +93,11 @@ class Fetch:
         lacks_verdict = any("verdict" not in status["state"] for status in self.ended.values())
         return "head-gone" if lacks_verdict and self.verdict else None
 
+    def take_local_verdict(self) -> bool:
+        """Whether, since the last call, a node that has lost the head has ended the run."""
+        had, self._has_local_verdict = self._has_local_verdict, False
+        return had
+
     def _take(self, node: str, item: object) -> Iterator[Batch | Problem | Notice]:
         if isinstance(item, _Down):
             if self._wait and node not in self.down and not self.final:
@@ -113,7 +119,9 @@ class Fetch:
     def _note(self, entry: Entry) -> None:
         if entry["kind"] == "failure":
             self._attempt = entry["failure"]["attempt"] + 1
-        elif entry["kind"] == "verdict" and entry["verdict"]["from_head"] and not self.final:
+        elif entry["kind"] == "verdict" and not entry["verdict"]["from_head"]:
+            self._has_local_verdict = True
+        elif entry["kind"] == "verdict" and not self.final:
             self.final = entry["verdict"]
             self._record.save_verdict(self.final, False)  # `on_exit` may power the node off.
 

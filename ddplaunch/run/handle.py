@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ddplaunch.diagnosis.verdict import Verdict, interpret
 from ddplaunch.errors import ClusterError, Error, Problem
-from ddplaunch.events import Event
+from ddplaunch.events import Event, Notice
 from ddplaunch.node.core import outcome
 from ddplaunch.node.core.timing import ON_EXIT_TIMEOUT
 from ddplaunch.node.runs import load
@@ -18,13 +19,16 @@ from ddplaunch.node.runs import status as node_status
 from ddplaunch.node.runs.stop import stop
 from ddplaunch.node.state.control import Word
 from ddplaunch.remote.agent import Agent
-from ddplaunch.remote.cluster import Cluster, attempt_each
+from ddplaunch.remote.cluster import Cluster, as_they_end, attempt_each
+from ddplaunch.run import debug
 from ddplaunch.run.conclude import update_verdict
 from ddplaunch.run.record.folder import Record
+from ddplaunch.run.results import Results
 from ddplaunch.run.sample import Sample, make_sample
 from ddplaunch.run.status import Status, summarise
 from ddplaunch.run.stream import Stream, output_filter
 from ddplaunch.run.watch import FIRST_WINDOW, watch
+from ddplaunch.spec.resolved import Node
 
 if TYPE_CHECKING:
     from ddplaunch.diagnosis.stacks import StackGroup
@@ -68,7 +72,8 @@ class Run:
         Whatever is fetched is also saved in the record, filtered or not.
         """
         agents, self._agents = self._agents, {}
-        stream = Stream(self._cluster, self.record, self.stacks, self._end, agents, quiet)
+        results = Results(self._cluster, self.record, self._say)
+        stream = Stream(self._cluster, self.record, self.stacks, self._end, agents, quiet, results)
         return stream.events(follow, output_filter(ranks, nodes), tail)
 
     def wait(self) -> Verdict:
@@ -78,7 +83,7 @@ class Run:
         return self._final_verdict()
 
     def status(self) -> Status:
-        answers = self.ask(lambda agent, key: agent.call(node_status.status, key, self.id))
+        answers = self._statuses()
         verdict = update_verdict(self.record, answers)
         if not verdict and all(isinstance(answer, Error) for answer in answers.values()):
             raise ClusterError(*_problems(answers))
@@ -111,6 +116,18 @@ class Run:
         for problem in problems:
             self._cluster.listener(replace(problem, warning=True))
         return fold_stacks([RankStack(**stack) for stack in stacks])
+
+    def debug(self, show: debug.Show, read: debug.Read, rank: int | None = None) -> bool:
+        """Talk to pdb in a rank that waits at a breakpoint: by default, the lowest.
+
+        Returns True when the rank continues. If `read` gives None, it is left waiting.
+        """
+        rank, node, ticket = debug.choose(self._statuses(), rank)
+        self._cluster.listener(Notice(f"Debugging rank {rank}. `c` continues; Ctrl-D leaves."))
+        answer = self.ask(lambda agent, _: debug.talk(agent, ticket, show, read), only=node)[node]
+        if isinstance(answer, Error):
+            raise answer
+        return answer
 
     def stop(self, kill: bool = False, replaced: bool = False) -> Verdict:
         """End the run everywhere, after `stop_grace` at most, or with `kill` at once.
@@ -162,6 +179,19 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _statuses(self) -> dict[str, node_status.Status | Error]:
+        return self.ask(lambda agent, key: agent.call(node_status.status, key, self.id))
+
+    def _say(self, word: Word) -> None:
+        """To each node that answers soon."""
+
+        def say(node: Node) -> None:
+            key = self.record.key(node.name)
+            self._cluster.visit(node, lambda a: a.call(node_status.say, key, self.id, word))
+
+        deadline = time.monotonic() + 3
+        list(as_they_end(say, self.record.spec.machines, lambda: time.monotonic() > deadline))
 
     def _tell_all(
         self, word: Word, kill: bool, only: str | None = None

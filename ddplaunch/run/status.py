@@ -29,6 +29,7 @@ class NodeStatus:
     ranks: tuple[RankStatus, ...]
     dropped_lines: int
     problem: str | None
+    breakpoints: tuple[tuple[int, str], ...] = ()  # The rank, and where it waits.
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def _node(name: str, answer: node_status.Status | Error, silence: str | None) ->
     states = {rank["state"] for rank in ranks} - {"exited"}
     state = "starting" if "starting" in states else "running" if states else "idle"
     state = live.get("activity") or state
+    stops = tuple((stop["rank"], stop["place"]) for stop in live.get("breakpoints", ()))
     return NodeStatus(
-        name, "silent" if silence else state, live["pid"], ranks, live["dropped"], silence
+        name, "silent" if silence else state, live["pid"], ranks, live["dropped"], silence, stops
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ddplaunch.diagnosis.verdict import diagnose
 from ddplaunch.errors import Error, Problem
-from ddplaunch.events import Event, Notice, Output, Quiet, Restart, Running
+from ddplaunch.events import Breakpoint, Event, Notice, Output, Quiet, Restart, Running, Waiting
 from ddplaunch.node.core.entries import Entry, read_entry
 from ddplaunch.node.core.outcome import seconds_text
 from ddplaunch.node.rpc.protocol import Frame
@@ -22,6 +22,8 @@ from ddplaunch.run.conclude import update_verdict
 from ddplaunch.run.follow import Batch, Fetch
 from ddplaunch.run.record.folder import Record
 from ddplaunch.run.record.logs import SavedLogs, Wanted
+from ddplaunch.run.results import Results
+from ddplaunch.spec.names import fold
 from ddplaunch.units import size
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Stream:
     end: Callable[[Word], object]
     agents: dict[str, Agent]  # Left from the launch, to spare the first fetch a login.
     quiet: float
+    results: Results
 
     def events(
         self, follow: bool, wanted: Wanted, tail: int | None
@@ -48,6 +51,8 @@ class Stream:
                 yield from _events(node, frame)
             if not self.record.complete and (follow or not (caught_up and saved.saving)):
                 yield from self._fetch(saved, follow, wanted, warn=True)
+        if follow:
+            self.results.finish()
 
     def _fetch(self, saved: SavedLogs, wait: bool, wanted: Wanted, warn: bool) -> Iterator[Event]:
         agents, self.agents = self.agents, {}
@@ -64,6 +69,10 @@ class Stream:
                 last_output_at = float("inf")
                 with suppress(Error):
                     yield Quiet(self.quiet, self.stacks())
+            if wait and (fetch.final or fetch.take_local_verdict()):
+                self.results.begin(is_final=bool(fetch.final))
+                if self.results.is_stuck and fetch.final:  # So `on_exit` will wait long.
+                    return
             if wait and not stopping and (word := fetch.news_for_nodes):
                 stopping = threading.Thread(target=self._tell_nodes, args=[word], daemon=True)
                 stopping.start()
@@ -136,6 +145,12 @@ def _events(node: str, frame: Frame) -> Iterator[Event]:
             yield Notice(f"Resuming from {what}.")
         case "notice":
             yield Notice(entry["notice"])
+        case "waiting":
+            yield Waiting(f"Waiting for the script to reach torchrun on {fold(entry['nodes'])}.")
+        case "breakpoint":
+            rank, place = entry["rank"], entry["place"]
+            text = f"Rank {rank} on {node} waits at a breakpoint, at {place}."
+            yield Breakpoint(text, node, rank, place)
         case "warning":
             yield Problem(entry["node"], entry["what"], entry["fix"], warning=True)
         case "dropped":

@@ -288,6 +288,11 @@ class SpecKeys(NodeKeys):
         lambda value: tuple(filter(None, map(values.line, _as_list(value)))),
         _TEXTS,
     )
+    results: tuple[str, ...] = _key(
+        "Paths or globs in the workdir that an attached `up` or `logs -f` brings home at the end.",
+        lambda value: tuple(filter(None, map(values.line, _as_list(value)))),
+        _TEXTS,
+    )
     on_exit: str | None = _key(
         "Shell code, run once on a surviving node, with the verdict in its environment.",
         values.script,

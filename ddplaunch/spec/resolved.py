@@ -68,6 +68,7 @@ class Spec:
     hang_timeout: float | None = None
     sync: Sync | None = None
     on_exit: str | None = None
+    results: tuple[str, ...] = ()
     launch: str | None = None  # In place of `run`.
     launch_args: tuple[str, ...] = ()  # Its `-- ARGS`.
     data: tuple[str, ...] = ()  # Local paths, from `folder`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ddplaunch.errors import Problem, SpecError
@@ -14,17 +15,24 @@ from ddplaunch.spec.resolved import Spec
 def select(spec: Spec, nodes: str | None, exclude: str | None) -> Spec:
     """The spec on some of its machines, in its own order. A spare that `nodes` names takes part."""
     dropped = set() if exclude is None else _named(spec, exclude, "--exclude")
-    if nodes is None:
-        chosen, spares = spec.nodes, tuple(n for n in spec.spares if n.name not in dropped)
-    else:
+    chosen = spec
+    if nodes is not None:
         wanted = _named(spec, nodes, "--nodes")
-        chosen, spares = tuple(n for n in spec.machines if n.name in wanted), ()
-    chosen = tuple(node for node in chosen if node.name not in dropped)
-    if not chosen:
+        chosen = replace(spec, nodes=tuple(n for n in spec.machines if n.name in wanted), spares=())
+    chosen = without(chosen, dropped)
+    if not chosen.nodes:
         fix = f"Keep at least one of {fold(node.name for node in spec.nodes)}."
         raise SpecError(Problem("--exclude" if dropped else "--nodes", "No node is left.", fix))
-    min_nodes = spec.min_nodes and min(spec.min_nodes, len(chosen))
-    return replace(spec, nodes=chosen, spares=spares, min_nodes=min_nodes)
+    return chosen
+
+
+def without(spec: Spec, names: Collection[str]) -> Spec:
+    """Spares take the places of the nodes that are left out, as long as there are any."""
+    spares = (node for node in spec.spares if node.name not in names)
+    places = [next(spares, None) if node.name in names else node for node in spec.nodes]
+    nodes = tuple(filter(None, places))
+    min_nodes = spec.min_nodes and min(spec.min_nodes, len(nodes))
+    return replace(spec, nodes=nodes, spares=tuple(spares), min_nodes=min_nodes)
 
 
 def _named(spec: Spec, text: str, option: str) -> set[str]:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddplaunch.errors import Error, Problem, SpecError
-from ddplaunch.events import Listener, ignore
+from ddplaunch.errors import ClusterError, Error, Problem, SpecError
+from ddplaunch.events import Listener, Notice, ignore
+from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Ask, Cluster, attempt_each
 from ddplaunch.spec import variables
-from ddplaunch.spec.resolved import Spec
+from ddplaunch.spec.names import fold
+from ddplaunch.spec.resolved import Node, Spec
+from ddplaunch.spec.run_id import with_run_id
 
 if TYPE_CHECKING:
     from ddplaunch.workdir.execute import Result
@@ -36,13 +39,16 @@ def sync_code(
         raise SpecError(Problem("", what, "Add `sync: .` and a `workdir`."))
     both = scans(spec)
     with Cluster(listener, ask) as cluster:
-        agents = cluster.agents(spec.machines)
+        agents, dead = reachable(cluster, spec.machines)
         code, data = (
             push(scan, agents, listener, overwrite=overwrite, confirm=confirm)
             if scan
             else SyncReport((), 0)
             for scan in both
         )
+    if dead:
+        listener(Notice(f"Synced {fold(agent.node.name for agent in agents)}."))
+        raise ClusterError(*_problems(dead))
     return SyncReport(code.nodes, code.uploaded + data.uploaded, data.nodes)
 
 
@@ -50,11 +56,15 @@ def run_command(
     spec: Spec, command: Sequence[str], *, listener: Listener = ignore, ask: Ask | None = None
 ) -> tuple[Result, ...]:
     """Run a command on every node, in the job's folder and environment."""
-    from ddplaunch.workdir.execute import execute
+    from ddplaunch.workdir.execute import UNREACHABLE, Result, execute
 
     with Cluster(listener, ask) as cluster:
-        agents = cluster.agents(spec.machines, variables.secrets(spec, os.environ))
-        return execute(agents, command, listener)
+        machines = with_run_id(spec, "RUN").machines
+        agents, dead = reachable(cluster, machines, variables.secrets(spec, os.environ))
+        for problem in _problems(dead):
+            listener(problem)
+        results = {result.node: result for result in execute(agents, command, listener)}
+    return tuple(results.get(n.name) or Result(n.name, UNREACHABLE, b"") for n in machines)
 
 
 def pull_files(
@@ -67,10 +77,34 @@ def pull_files(
     ask: Ask | None = None,
 ) -> PullReport:
     """Bring back files, folders or globs, into a folder for each node or with `merge` into one."""
+    with Cluster(listener, ask) as cluster:
+        return pull_from(cluster, spec, patterns, Path(destination), merge)
+
+
+def pull_from(
+    cluster: Cluster, spec: Spec, patterns: Sequence[str], destination: Path, merge: bool
+) -> PullReport:
     from ddplaunch.workdir.pull import pull
 
-    with Cluster(listener, ask) as cluster:
-        tried = list(zip(spec.machines, attempt_each(cluster.agent, spec.machines), strict=True))
-        agents = [agent for _, agent in tried if not isinstance(agent, Error)]
-        dead = {node.name: error for node, error in tried if isinstance(error, Error)}
-        return pull(agents, patterns, Path(destination), listener, merge=merge, unreachable=dead)
+    agents, dead = reachable(cluster, spec.machines)
+    try:
+        return pull(agents, patterns, destination, cluster.listener, merge=merge, unreachable=dead)
+    finally:
+        for agent in agents:
+            cluster.dismiss(agent)
+
+
+def reachable(
+    cluster: Cluster, nodes: Sequence[Node], secrets: dict[str, str] | None = None
+) -> tuple[list[Agent], dict[str, Error]]:
+    """The agents of the nodes that answer, and why the others do not."""
+    tried = attempt_each(lambda node: cluster.agent(node, secrets), nodes)
+    agents = [one for one in tried if not isinstance(one, Error)]
+    dead = {n.name: one for n, one in zip(nodes, tried, strict=True) if isinstance(one, Error)}
+    if not agents:
+        raise ClusterError(*_problems(dead))
+    return agents, dead
+
+
+def _problems(dead: dict[str, Error]) -> list[Problem]:
+    return [problem for error in dead.values() for problem in error.problems]

@@ -121,3 +121,11 @@ def test_on_a_terminal_it_asks_for_what_is_missing(project):
         os.close(terminal)
     spec = load_spec("cluster.yaml")
     assert ([node.name for node in spec.nodes], spec.run) == (["a", "b"], ("t.py", "--n", "1"))
+
+
+def test_an_ignored_data_folder_is_proposed(init):
+    for name in ("data", "datasets"):
+        Path(name).mkdir()
+        Path(name, "tokens.npy").write_text("1")
+    Path(".gitignore").write_text("data/\n")
+    assert init("gpu1", "--command", "train.py")[0].data == ("data/",)

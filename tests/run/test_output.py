@@ -1,23 +1,18 @@
 """The job's output on its way to the screen and the record."""
 
 import contextlib
-import fcntl
 import json
 import os
-import pty
 import re
-import select
 import signal
-import struct
+import subprocess
 import sys
-import termios
 import types
 from pathlib import Path
 
-import pyte
-
 from tests.support.cluster import wait_until
 from tests.support.stage import PATIENCE, Stage
+from tests.support.window import Window
 
 FLOOD = """
 import os, sys
@@ -108,28 +103,6 @@ print("done")
 """
 
 
-class Window:
-    def __init__(self, cluster, *args, **keywords):
-        self.master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 30, 80, 0, 0))
-        env = {"TERM": "xterm", **keywords.pop("env", {})}
-        self.process = cluster.start(*args, stdin=slave, stdout=slave, stderr=slave, env=env)
-        self.slave = slave
-        self.raw = b""
-        self._screen = pyte.Screen(80, 30)
-        self._stream = pyte.ByteStream(self._screen)
-
-    def rows(self, text):
-        while select.select([self.master], [], [], 0)[0]:
-            self.raw += (data := os.read(self.master, 1 << 16))
-            self._stream.feed(data)
-        return [row.rstrip() for row in self._screen.display if text in row]
-
-    def close(self):
-        os.close(self.master)
-        os.close(self.slave)
-
-
 def test_a_progress_bar_updates_in_place_on_a_terminal(cluster):
     host = cluster.host("gpu1")
     host.write("bars.py", BARS)
@@ -162,3 +135,45 @@ def test_ctrl_c_in_an_old_run_asks_first(cluster):
         assert window.process.wait(PATIENCE) == 130
     assert stage.is_working(0)
     assert cluster.ddplaunch("down").returncode == 0
+
+
+RICH = """
+import os, time
+from rich.progress import Progress
+with Progress() as progress:
+    task = progress.add_task("epoch", total=1000)
+    while not os.path.exists("stuck"):
+        progress.advance(task)
+        time.sleep(0.02)
+    time.sleep(600)
+"""
+
+
+def test_a_rich_bar_shows_and_counts_as_output_only_while_it_advances(cluster):
+    host = cluster.host("gpu1")
+    host.write("bars.py", RICH)
+    cluster.spec(run="bars.py", hang_timeout="3s")
+    with contextlib.closing(Window(cluster, "up")) as window:
+        wait_until(lambda: re.search(r"[2-9]\d%", "".join(window.rows("epoch"))), timeout=PATIENCE)
+        assert len(window.rows("epoch")) == 1 and window.process.poll() is None
+        host.write("stuck", "")
+        window.shows("no rank printed anything")
+        assert window.process.wait(PATIENCE) == 1
+    (saved,) = cluster.project.glob(".ddplaunch/*/logs/attempt0/rank0.stderr.log")
+    assert b"epoch" in saved.read_bytes() and b"\x1b" not in saved.read_bytes()
+
+
+def test_a_harmless_warning_is_only_saved_and_a_traceback_is_shown_once(cluster):
+    warning = (
+        "[W104 1 socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved."
+    )
+    code = f"import sys; print('{warning} err=-3', file=sys.stderr); 1 / 0"
+    cluster.host("gpu1").write("job.py", code)
+    cluster.spec(run="job.py")
+    together = cluster.ddplaunch("up", stderr=subprocess.STDOUT).stdout
+    assert together.count("Traceback") == 1 and "raised ZeroDivisionError" in together
+    apart = cluster.ddplaunch("up")
+    assert "Traceback" in apart.stderr
+    assert "hostname" not in together + apart.stdout + apart.stderr
+    saved = next(cluster.project.glob(".ddplaunch/*/logs/attempt0/rank0.stderr.log"))
+    assert warning in saved.read_text()

@@ -46,6 +46,17 @@ class NoticeEntry(TypedDict):
     notice: str
 
 
+class WaitingEntry(TypedDict):
+    kind: Literal["waiting"]
+    nodes: list[str]  # Whose scripts have yet to reach torchrun.
+
+
+class BreakpointEntry(TypedDict):
+    kind: Literal["breakpoint"]
+    rank: int
+    place: str
+
+
 class WarningEntry(TypedDict):
     kind: Literal["warning"]
     node: str
@@ -70,6 +81,8 @@ Entry = Union[
     VerdictEntry,
     ResumeEntry,
     NoticeEntry,
+    WaitingEntry,
+    BreakpointEntry,
     WarningEntry,
     DroppedEntry,
     SkippedEntry,

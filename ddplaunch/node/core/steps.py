@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from .entries import Entry, notice
+from .entries import Entry
 from .outcome import End, fault
 from .roster import Node
 from .timing import Clock
@@ -35,8 +35,7 @@ class Steps:
         late = [node.name for node in self._members if _step(node) < max(furthest, 1)]
         if late and now - self._waiting_since > (LATE if furthest else SLOW_START):
             self._waiting_since = None
-            names = ", ".join(late[:8]) + f" and {len(late) - 8} more" * bool(late[8:])
-            self._log(notice(f"Waiting for the script to reach torchrun on {names}."))
+            self._log({"kind": "waiting", "nodes": late})
 
     def mismatch(self) -> End | None:
         ahead = max(self._members, key=_step)

@@ -8,6 +8,7 @@ from .plan import Job
 
 NEVER = float("inf")
 ON_EXIT_TIMEOUT = 3600.0
+RESULTS_LEASE = 60.0  # How long `on_exit` waits after a launcher's last word that it is fetching.
 
 
 class Timing(NamedTuple):

@@ -12,7 +12,6 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
-    from importlib.machinery import ModuleSpec
     from typing import Any, Callable, Mapping, NoReturn
 
 HERE = os.path.dirname(__file__)
@@ -20,28 +19,17 @@ STAND_IN = os.path.join(HERE, "stand-in")
 
 
 class Catcher:
-    """An import hook, which replaces one function of each launcher."""
+    """Its `patches` replace one function of each launcher."""
 
     def __init__(self, ticket: str, prepare_torchrun: Callable[[], None]) -> None:
         self._address, self._token = ticket.split()
         self._prepare_torchrun = prepare_torchrun
         self._is_catching = True
-        self._patches = {
+        self.patches = {
             "torch.distributed.launcher.api": self._patch_torch,
             "accelerate.commands.launch": self._patch_accelerate,
             "deepspeed.launcher.runner": self._patch_deepspeed,
         }
-
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        if name not in self._patches:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec: Any = PathFinder.find_spec(name, path)
-        if spec:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), self._patches[name](module))
-        return spec  # type: ignore[no-any-return]
 
     def _patch_torch(self, api: Any) -> None:
         usual = api.launch_agent

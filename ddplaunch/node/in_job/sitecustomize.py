@@ -17,7 +17,29 @@ if TYPE_CHECKING:
     from types import FrameType, TracebackType
     from typing import Any, Callable
 
+_HERE = os.path.dirname(__file__)
+_PATCHES = {"pdb": "ddplaunch_debugger.py", "rich.progress": "ddplaunch_rich_bars.py"}
 _PROGRAM = ("<module>", "_run_module_as_main")  # The outermost frame of a script, or of `-m`.
+
+
+class AfterImport:
+    """An import hook that passes each of some modules to a function, once it has been run."""
+
+    def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
+        self._patches = patches
+        for name in patches.keys() & sys.modules.keys():
+            patches[name](sys.modules[name])
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._patches:
+            return None
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        if spec and hasattr(spec.loader, "path"):  # Such a loader serves this module alone.
+            run = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (run(module), self._patches[name](module))
+        return spec
 
 
 class Hook:
@@ -40,10 +62,24 @@ class Hook:
         if is_default:  # `code` and some libraries behave differently if the two are not the same.
             sys.__excepthook__ = sys.excepthook
         atexit.register(self.tell, "finalizing")  # Registered first, so it runs last.
+        AfterImport(dict.fromkeys(_PATCHES, self._patch))
+
+    def _patch(self, module: Any) -> None:
+        file = os.path.join(_HERE, _PATCHES[module.__name__])
+        names: dict[str, Any] = {"__name__": "ddplaunch"}
+        try:
+            with open(file, encoding="utf-8") as source:
+                exec(compile(source.read(), file, "exec"), names)
+            names["patch"](module, self._send)
+        except Exception:  # The job can do without.
+            pass
 
     def tell(self, word: str, text: str = "", *descriptors: int) -> None:
-        if (os.getpid(), _thread.get_ident()) != self._thread:
-            return  # A forked child inherits the hooks, but is not the rank.
+        # A forked child inherits the hooks, but is not the rank.
+        if (os.getpid(), _thread.get_ident()) == self._thread:
+            self._send(word, text, *descriptors)
+
+    def _send(self, word: str, text: str, *descriptors: int) -> None:
         rights = [descriptor.to_bytes(4, sys.byteorder) for descriptor in descriptors]
         message = f"{self._token} {word} {self._local_rank}\n{text}".encode(errors="replace")
         try:
@@ -141,21 +177,18 @@ def _import_unlisted(name: str) -> Any:
 
 
 def start() -> None:
-    here = os.path.dirname(__file__)
     if script := os.environ.get("DDPLAUNCH_LAUNCH"):
-        sys.meta_path.insert(
-            0, _import_unlisted("ddplaunch_catch").Catcher(script, prepare_torchrun)
-        )
+        AfterImport(_import_unlisted("ddplaunch_catch").Catcher(script, prepare_torchrun).patches)
     else:
         interpreter = _import_unlisted("ddplaunch_interpreter")
     if channel := os.environ.pop("DDPLAUNCH_WARM", None):
         fork_server = _import_unlisted("ddplaunch_fork_server")
         if channel == "stdin":
             fork_server.take_command()
-    sys.path[:] = [entry for entry in sys.path if entry != here]
-    sys.path_importer_cache.pop(here, None)
+    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+    sys.path_importer_cache.pop(_HERE, None)
     if not script:  # A script's Python may go on to start the launcher.
-        rest = [entry for entry in os.environ.pop("PYTHONPATH", here).split(":") if entry != here]
+        rest = [entry for entry in os.environ.pop("PYTHONPATH", _HERE).split(":") if entry != _HERE]
         if rest:
             os.environ["PYTHONPATH"] = ":".join(rest)
     ticket = os.environ.pop("DDPLAUNCH_HOOK", None)

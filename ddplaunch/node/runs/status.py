@@ -30,3 +30,7 @@ def stacks(session: Session, key: str, run: str) -> list[Stack]:
     if answer == {} and control.is_running(Layout(key, run)):
         raise Refusal("The supervisor does not answer.", "The job may be going on. Try again.")
     return answer.get("stacks", []) if answer else []
+
+
+def say(session: Session, key: str, run: str, word: control.Word) -> None:
+    control.ask(Layout(key, run), word)

@@ -18,7 +18,19 @@ from .journal import State
 from .layout import Layout
 
 # "watch" gets no answer: the connection ends with the supervisor.
-Word = Literal["status", "stacks", "watch", "stop", "replace", "kill", "head-gone", "all-stopped"]
+Word = Literal[
+    "status",
+    "stacks",
+    "watch",
+    "stop",
+    "replace",
+    "kill",
+    "head-gone",
+    "all-stopped",
+    "fetching",
+    "fetched",
+    "not-fetched",
+]
 WORDS = get_args(Word)
 PATIENCE = 5.0
 RESTORING = 2.0  # A supervisor writes its folder again soon after it has been deleted.
@@ -28,9 +40,17 @@ class RankStatus(TypedDict):
     rank: int
     local_rank: int
     pid: int | None
-    state: str  # starting, running, stopped (by SIGSTOP) or exited
+    state: str  # starting, running, breakpoint, stopped (by SIGSTOP) or exited
     code: int | None
     silent: float
+
+
+class Stop(TypedDict):
+    """A breakpoint at which a rank waits."""
+
+    rank: int
+    place: str
+    ticket: str  # The address of its debugger, and the secret that opens it.
 
 
 class Answer(TypedDict, total=False):
@@ -39,6 +59,7 @@ class Answer(TypedDict, total=False):
     pid: int
     ranks: list[RankStatus]
     activity: str  # With `launch`: in its "script", or "waiting" for the other nodes' scripts.
+    breakpoints: list[Stop]
     dropped: int
     silences: dict[str, float]  # The nodes that it does not hear, and for how long.
     waits_for: Literal["nodes", "disk"]  # All that keeps it, once its ranks have ended.

@@ -9,11 +9,13 @@ from typing import Awaitable, Callable, cast
 
 from ..rpc.protocol import encode
 from ..state.control import WORDS, Answer, Word
+from .fetchers import Fetchers
 
 
 async def attend(
     token: str,
     serve: Callable[[Word], Awaitable[Answer]],
+    fetchers: Fetchers,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
@@ -22,7 +24,8 @@ async def attend(
         word, given = (await asyncio.wait_for(reader.readline(), 30)).split()
         if hmac.compare_digest(given, token.encode()) and word.decode() in WORDS:
             if word == b"watch":
-                await reader.read()
+                with fetchers.attached():
+                    await reader.read()
             else:
                 writer.write(encode(await serve(cast(Word, word.decode()))))
     writer.close()

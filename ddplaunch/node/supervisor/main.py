@@ -24,6 +24,7 @@ from ..system import processes, sockets
 from ..system.condition import Condition
 from . import control_server
 from .context import Context
+from .fetchers import Fetchers
 from .job import on_exit
 from .job.attempt import Attempt
 from .job.children import Children
@@ -67,6 +68,7 @@ class Supervisor:
         self._attempt: Attempt | None = None
         self._began_at = 0.0
         self._on_exit_killed = False
+        self._fetchers = Fetchers()
         self._dropped_by_guard = 0
         # What takes time is done in order, each step after the one before.
         self._steps: asyncio.Queue[Callable[[], Awaitable[None]] | None] = asyncio.Queue()
@@ -80,7 +82,7 @@ class Supervisor:
 
             self._checkpoints = Checkpoints(context, self._hear_copier)
         loop.add_signal_handler(signal.SIGTERM, self._handle, events.ShuttingDown())
-        attend = partial(control_server.attend, context.token, self._serve)
+        attend = partial(control_server.attend, context.token, self._serve, self._fetchers)
         await asyncio.start_unix_server(attend, sock=listeners["control"])
         await asyncio.start_server(self._links.answer, sock=listeners["link"], backlog=4096)
         ports = [[peer["link_port"], peer["copy_port"]] for peer in context.job["peers"]]
@@ -144,6 +146,7 @@ class Supervisor:
             self._attempt.keep_stacks()
         elif isinstance(action, events.Conclude):
             self._context.shared.has_verdict = True
+            self._fetchers.expect()
             self._recorder.note({"verdict": action.verdict})
             self._steps.put_nowait(partial(self._conclude, action.verdict))
         elif isinstance(action, events.RunOnExit):
@@ -202,7 +205,13 @@ class Supervisor:
         self._recorder.log({"kind": "verdict", "verdict": verdict})
 
     async def _run_on_exit(self, verdict: Verdict) -> None:
-        await on_exit.run(self._context, verdict, self._children, lambda: self._on_exit_killed)
+        def killed() -> bool:
+            return self._on_exit_killed
+
+        if self._context.job["has_results"]:
+            await self._fetchers.wait(killed)
+        if not killed():
+            await on_exit.run(self._context, verdict, self._children, killed)
         self._handle(events.OnExitEnded())
 
     async def _serve(self, word: control.Word) -> control.Answer:
@@ -213,11 +222,15 @@ class Supervisor:
             self._handle(events.AllStopped())
         elif word == "head-gone":
             self._handle(events.HeadGone())
-        elif word != "status" and word != "watch":
+        elif word == "stop" or word == "replace" or word == "kill":
             self._handle(events.Requested(word))
+        else:
+            self._fetchers.hear(word)
+        ranks = attempt.ranks if attempt else []
         answer: control.Answer = {
             "pid": os.getpid(),
-            "ranks": [rank.status for rank in attempt.ranks] if attempt else [],
+            "ranks": [rank.status for rank in ranks],
+            "breakpoints": [stop for rank in ranks for stop in rank.breakpoints],
             "activity": attempt.activity if attempt else "",
             "dropped": recorder.dropped,
             "silences": self._machine.silences,

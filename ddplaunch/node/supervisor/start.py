@@ -23,12 +23,22 @@ from .job import script_hooks
 from .shared import Shared
 
 if TYPE_CHECKING:  # Naming them is what brings their sources to the node.
-    from ..in_job import catch, fork_server, interpreter, shim, sitecustomize  # noqa: F401
+    from ..in_job import (  # noqa: F401
+        catch,
+        debugger,
+        fork_server,
+        interpreter,
+        rich_bars,
+        shim,
+        sitecustomize,
+    )
 
 HOOK_FILES = {
     "shim.py": "shim",
     "sitecustomize.py": "sitecustomize",
     "ddplaunch_catch.py": "catch",
+    "ddplaunch_debugger.py": "debugger",
+    "ddplaunch_rich_bars.py": "rich_bars",
     "ddplaunch_fork_server.py": "fork_server",
     "ddplaunch_interpreter.py": "interpreter",
 }

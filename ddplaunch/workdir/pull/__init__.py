@@ -22,11 +22,15 @@ from ddplaunch.workdir.pull.download import Download, Pulled, unreadable
 from ddplaunch.workdir.pull.merge import one_of_each
 from ddplaunch.workdir.pull.replacement import Replacements
 
-__all__ = ["PullReport", "Pulled", "pull"]
+__all__ = ["Incomplete", "PullReport", "Pulled", "pull"]
 
 R = TypeVar("R")
 
 QUIET = 2.0  # A file that is closed and has not changed for this long is no longer being written.
+
+
+class Incomplete(ClusterError):
+    """All that the nodes had and could give has come, but a node is lost or a path is missing."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,14 @@ def pull(
     if not patterns or not all(patterns):
         raise SpecError(Problem("", "No path was given.", "Name a file, a folder or a glob."))
     lost = dict(unreachable or {})
-    listings, problems = _find(agents, list(patterns), lost)
-    if not any(listings.values()) and (problems or lost):
-        raise ClusterError(*_problems_of(lost), *problems)
+    listings, problems, missing = _find(agents, list(patterns), lost)
+
+    def failure() -> ClusterError:
+        kind = ClusterError if problems or len(lost) > len(unreachable or ()) else Incomplete
+        return kind(*_problems_of(lost), *problems, *missing)
+
+    if not any(listings.values()) and (problems or lost or missing):
+        raise failure()
     if merge:
         listings = one_of_each(listings)
     destination = Path(os.path.expanduser(destination))
@@ -80,12 +89,12 @@ def pull(
         raise SpecError(Problem("", what, "Correct that and pull again, which resumes.")) from None
     problems[:0] = (problem for download in downloads.values() for problem in download.problems)
     results = tuple(download.result() for download in downloads.values())
-    if not (problems or lost):
+    if not (problems or lost or missing):
         return PullReport(destination, results)
-    if lost and (brought := [result for result in results if result.files]):
+    if (lost or missing) and (brought := [result for result in results if result.files]):
         amount, nodes = sum(one.bytes for one in brought), fold([one.node for one in brought])
         listener(Notice(f"Saved {size(amount)} from {nodes} in {destination}."))
-    raise ClusterError(*_problems_of(lost), *problems)
+    raise failure()
 
 
 def _on_each(
@@ -118,8 +127,10 @@ def _out_of_reach(
 
 def _find(
     agents: Sequence[Agent], patterns: list[str], lost: dict[str, Error]
-) -> tuple[dict[Agent, list[File]], list[Problem]]:
+) -> tuple[dict[Agent, list[File]], list[Problem], list[Problem]]:
+    """The files, those that cannot be read, and the patterns that match nothing."""
     problems: list[Problem] = []
+    missing: list[Problem] = []
     matched: set[str] = set()
 
     def find(agent: Agent) -> list[File]:
@@ -139,8 +150,8 @@ def _find(
     for pattern in patterns:
         if listings and pattern not in matched:
             where = "any node that answered" if lost else "any node"
-            problems.append(Problem("", f"Nothing matches `{pattern}` on {where}.", fix))
-    return _with_shared_writers(listings), problems
+            missing.append(Problem("", f"Nothing matches `{pattern}` on {where}.", fix))
+    return _with_shared_writers(listings), problems, missing
 
 
 def _with_shared_writers(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:

@@ -14,6 +14,10 @@ from ddplaunch.workdir.pull.download import digests
 _MOST_CLASHES = 10
 
 
+class Clash(ClusterError):
+    """Nodes have different files of one name."""
+
+
 def one_of_each(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:
     """Leaves each name with the first node that has it."""
     copies = Counter((file.name, file.size) for files in listings.values() for file in files)
@@ -27,7 +31,7 @@ def one_of_each(listings: dict[Agent, list[File]]) -> dict[Agent, list[File]]:
     nodes = [agent.node.name for agent in listings]
     changing = {file.name for files in listings.values() for file in files if file.is_being_written}
     if problems := _clashes(dict(zip(nodes, each(contents, listings), strict=True)), changing):
-        raise ClusterError(*problems[:_MOST_CLASHES])
+        raise Clash(*problems[:_MOST_CLASHES])
     first: dict[str, Agent] = {}
     return {
         agent: [file for file in files if first.setdefault(file.name, agent) is agent]

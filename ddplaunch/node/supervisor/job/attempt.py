@@ -101,8 +101,8 @@ class Attempt:
 
     @property
     def last_output_at(self) -> float:
-        """Quiet counts from the start of the ranks."""
-        if not (self._stage and self._stage.started):
+        """Quiet counts from the start of the ranks, and not while one is at a breakpoint."""
+        if not (self._stage and self._stage.started) or any(r.breakpoints for r in self.ranks):
             return time.monotonic()
         return max(rank.output.last_output_at for rank in self.ranks)
 

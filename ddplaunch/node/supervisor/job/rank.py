@@ -8,7 +8,7 @@ import signal
 import time
 from typing import Any, NamedTuple
 
-from ...state.control import RankStatus
+from ...state.control import RankStatus, Stop
 from ...system import processes, python_stack
 from ...system.processes import Identity
 from ..output_pump import Source
@@ -40,6 +40,7 @@ class Rank:
         self.ended_at: float | None = None  # When it raised, began to exit, or exited.
         self.signals: list[int] = []  # What we sent before then.
         self.evidence: list[str] = []
+        self._stops: dict[str, tuple[Identity | None, str]] = {}  # By ticket: who, and where.
         self._exception = ""
         self._fails_at = float("inf")
         self._process: Identity | None = None
@@ -62,6 +63,11 @@ class Rank:
             memory = call.descriptors[0] if call.descriptors else None
             identity = processes.identify(pid) or Identity(pid, -1)
             self._pythons.append(Python(identity, memory, ast.literal_eval(call.text.decode())))
+        elif call.word == "continued":
+            self._stops.pop(call.text.decode(), None)
+        elif call.word == "breakpoint":
+            ticket, _, place = call.text.decode(errors="replace").partition(" ")
+            self._stops[ticket] = processes.identify(pid), place
         elif pid == self.pid:  # A wrapper script may survive the death of a Python that it runs.
             now = time.monotonic()
             self._spared_until = now + SPARED[call.word]
@@ -87,6 +93,14 @@ class Rank:
         """The exception that has ended it, if one has."""
         failed = self.code and -self.code not in self.signals
         return self._exception if failed or time.monotonic() >= self._fails_at else ""
+
+    @property
+    def breakpoints(self) -> list[Stop]:
+        return [
+            {"rank": self.rank, "place": place, "ticket": ticket}
+            for ticket, (process, place) in self._stops.items()
+            if process and processes.alive(process)
+        ]
 
     @property
     def has_ended(self) -> bool:
@@ -149,7 +163,7 @@ class Rank:
             "rank": self.rank,
             "local_rank": self.local_rank,
             "pid": self.pid,
-            "state": self.state,
+            "state": "breakpoint" if self.breakpoints else self.state,
             "code": self.code,
             "silent": time.monotonic() - self.output.last_output_at,
         }

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Callable
 
 from ...core import plan
+from ...core.entries import Entry
 from ...core.outcome import End, Stack, ended_how, fault, seconds_text
 from ...system import processes
 from ...system.condition import Condition
@@ -139,7 +140,13 @@ class Stage:
             rank = self.ranks[call.local_rank]
             self._tasks.append(asyncio.ensure_future(self._start_rank(rank, given)))
         else:
-            self.ranks[call.local_rank].hear(call)
+            rank = self.ranks[call.local_rank]
+            known = len(rank.breakpoints)
+            rank.hear(call)
+            for stop in rank.breakpoints[known:]:
+                entry: Entry = {"kind": "breakpoint", "rank": rank.rank, "place": stop["place"]}
+                self._pump.flush(rank.output)
+                self._children.recorder.log(entry)
             self._changed.notify()
 
     async def _start_rank(self, rank: Rank, given: dict[str, str]) -> None:
