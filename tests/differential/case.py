@@ -22,6 +22,7 @@ class Case:
     # What to expect.
     exit_code: int = 0  # Of torchrun, so that a broken script cannot pass by failing everywhere.
     starts_warm: bool = True  # With `start: warm`, so that a cold start cannot pass for a warm one.
+    adds_bars: bool = False  # rich draws none into torchrun's pipe.
     may_lose_lines: bool = False
     varies: tuple[str, ...] = ()  # Patterns of text that differs between two runs of torchrun.
     opaque: tuple[str, ...] = ()  # Globs of files that do so throughout. Only their names count.

@@ -105,7 +105,7 @@ CASES = [
     failing("sigterm_to_the_parent"),
     # Stock programs.
     stock("accelerate", "accelerate", procs=2),
-    stock("lightning", "lightning", varies=(r"━.*it/s",)),
+    stock("lightning", "lightning", varies=(r"━.*it/s",), adds_bars=True),
     stock("trainer", "transformers", "accelerate", varies=(PROGRESS_BAR, TRAINERS_SPEED)),
     stock(
         "hydra_pandas_and_wandb",

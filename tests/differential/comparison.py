@@ -34,6 +34,7 @@ def _masked(case, text):
 
 
 def _lines(case, data):
+    data = re.sub(rb"\r[^\r\n]*\r", b"", data) if case.adds_bars else data
     return _masked(case, data.decode(errors="surrogateescape")).splitlines(keepends=True)
 
 

@@ -69,7 +69,7 @@ def test_a_restart(cluster, release):
     two_hosts(cluster, release)
     crash = "if rank == 1 and not options.resume: raise RuntimeError('bad batch')\ndist.barrier()"
     cluster.write("train.py", script("--resume", after=crash))
-    cluster.spec(run="train.py", restarts=1, restart_args="--resume=1")
+    cluster.spec(run="train.py", restarts=1, restart_args="--resume=1", checkpoints="none")
     done = cluster.ddplaunch("up")
     assert [seen["resume"] for seen in trained(done, 2)] == [1, 1]
     assert "Attempt 1 failed: rank 1" in done.stderr

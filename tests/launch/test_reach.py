@@ -22,4 +22,4 @@ def test_spares_stand_in_for_the_dead(cluster):
     synced = cluster.ddplaunch("sync", "--set", "sync=.", "--set", "workdir=~/code")
     assert synced.returncode == 3 and stage.hosts[3].path("code/cluster.yaml").exists()
     refused = cluster.ddplaunch("up", "--exclude", "gpu4")
-    assert refused.returncode == 3 and "gpu1" in refused.stderr
+    assert refused.returncode == 3 and "gpu[1,3]" in refused.stderr

@@ -167,7 +167,7 @@ def test_a_harmless_warning_is_only_saved_and_a_traceback_is_shown_once(cluster)
     warning = (
         "[W104 1 socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved."
     )
-    code = f"import sys; print('{warning} err=-3', file=sys.stderr); 1 / 0"
+    code = f"import sys; print('{warning} err=-3', file=sys.stderr)\n1 / 0"
     cluster.host("gpu1").write("job.py", code)
     cluster.spec(run="job.py")
     together = cluster.ddplaunch("up", stderr=subprocess.STDOUT).stdout

@@ -14,7 +14,8 @@ def train(steps):
         gradient = torch.randn(1000)
         dist.all_reduce(gradient)
         weights.sub_(gradient)
-        print(step, weights.sum().item())
+        # In one write, since output is lost in whole writes.
+        sys.stdout.write(f"{step} {weights.sum().item()}\n")
 
 
 dist.init_process_group("gloo")

@@ -36,7 +36,8 @@ def interpreter():
     show("path", [entry for entry in sys.path if not entry.startswith("/tmp/tmp")])
     show("python", sys.executable, sys.flags, sys.warnoptions)
     show("main", vars(sys.modules["__main__"]) is globals(), __file__, __spec__ and __spec__.name)
-    show("finders", [getattr(f, "__name__", type(f).__name__) for f in sys.meta_path])
+    finders = [getattr(f, "__name__", type(f).__name__) for f in sys.meta_path]
+    show("finders", [name for name in finders if name != "AfterImport"])  # For pdb and rich.
     show("torch's loader", type(torch.__spec__.loader).__name__)
     show("ours", [name for name in sys.modules if "ddplaunch" in name or "customize" in name])
     show("collector", gc.isenabled(), gc.get_freeze_count())

@@ -237,3 +237,10 @@ def test_ms_swift(cluster, with_launchers):
     (saved,) = cluster.hosts[0].path("out").glob("*/args.json")
     assert json.loads(saved.read_text())["global_world_size"] == 2
     assert list(saved.parent.glob("checkpoint-2/*.safetensors"))
+
+
+def test_up_detaches_from_a_script_that_prepares_for_long(cluster):
+    prepare(cluster, "[ $NODE_RANK = 0 ] || sleep 600; torchrun report.py")
+    done = cluster.ddplaunch("up", "-d", "--json")
+    assert json.loads(done.stdout)["state"] == "starting"
+    assert cluster.ddplaunch("down").returncode == 0
