@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ddplaunch.run.handle import Run
     from ddplaunch.run.record.folder import list_runs
     from ddplaunch.run.sample import Sample
+    from ddplaunch.run.shell import open_shell
     from ddplaunch.spec.load import build_spec, load_spec
     from ddplaunch.spec.resolved import Spec
     from ddplaunch.spec.schema import schema
@@ -61,6 +62,7 @@ __all__ = [
     "explain",
     "list_runs",
     "load_spec",
+    "open_shell",
     "preview",
     "pull_files",
     "rerun",

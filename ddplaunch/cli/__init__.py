@@ -10,7 +10,7 @@ from itertools import takewhile
 
 import click
 
-from ddplaunch.cli import init, launching, top, watching, workdir
+from ddplaunch.cli import init, launching, ssh, top, watching, workdir
 from ddplaunch.display.hints import Hints
 from ddplaunch.errors import Error, Problem, SpecError, Unsupported, refuse_windows
 
@@ -27,7 +27,14 @@ Exit codes: 0 success, 1 the job failed, 2 bad spec or usage,
 
 
 @click.group(
-    commands=[init.init, *launching.COMMANDS, *watching.COMMANDS, top.top, *workdir.COMMANDS],
+    commands=[
+        init.init,
+        *launching.COMMANDS,
+        *watching.COMMANDS,
+        top.top,
+        *workdir.COMMANDS,
+        ssh.ssh,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=_EXAMPLES,
 )

@@ -9,7 +9,7 @@ from ddplaunch.errors import Problem, SpecError
 from ddplaunch.spec import ranges
 from ddplaunch.spec.invalid import reported_at, shown
 from ddplaunch.spec.names import fold
-from ddplaunch.spec.resolved import Spec
+from ddplaunch.spec.resolved import Node, Spec
 
 
 def select(spec: Spec, nodes: str | None, exclude: str | None) -> Spec:
@@ -24,6 +24,15 @@ def select(spec: Spec, nodes: str | None, exclude: str | None) -> Spec:
         fix = f"Keep at least one of {fold(node.name for node in spec.nodes)}."
         raise SpecError(Problem("--exclude" if dropped else "--nodes", "No node is left.", fix))
     return chosen
+
+
+def one_node(spec: Spec, name: str) -> Node:
+    """By its name, its host or its node rank."""
+    by_rank = {str(rank): node for rank, node in enumerate(spec.machines)}
+    names = {by_rank[name].name} if name in by_rank else _named(spec, name, "--node")
+    if len(names) > 1:
+        raise SpecError(Problem("--node", f"That is {len(names)} nodes.", "Name one."))
+    return next(node for node in spec.machines if node.name in names)
 
 
 def without(spec: Spec, names: Collection[str]) -> Spec:

@@ -52,11 +52,7 @@ def set_up(session: Session, code: str) -> int:
 
 def execute(session: Session, command: list[str]) -> int:
     """Sends a `Progress` with each piece of output, and whenever there is something to say."""
-    variables, python = _environment(session)
-    if python and session.settings["python"]:  # It may be in a venv that nothing has activated.
-        programs, path = os.path.dirname(python), variables.get("PATH", os.defpath)
-        if programs not in path.split(":"):
-            variables = {**variables, "PATH": f"{programs}:{path}"}
+    variables, python = command_environment(session)
     if len(command) == 1 and _SHELL_SYNTAX.search(command[0]):
         command = [os.environ.get("SHELL") or "/bin/sh", "-c", *command]
     elif command[0] == "python" and python:
@@ -85,14 +81,24 @@ def execute(session: Session, command: list[str]) -> int:
     return _as_a_shell_reports(process.returncode)
 
 
-def _environment(session: Session) -> Environment:
+def command_environment(session: Session) -> Environment:
+    """The job's, or with a `Caution` the login's."""
     try:
-        return job_environment(session)
+        variables, python = job_environment(session)
     except Refusal as refusal:
-        plain = job_environment(session, prepared=False)
+        variables, python = job_environment(session, prepared=False)
         what = f"The command runs in the plain login's environment. {refusal.what}"
         session.send(Caution(kind="warning", what=session.redact(what), fix=refusal.fix))
-        return plain
+    return Environment(with_programs_of(python, session, variables), python)
+
+
+def with_programs_of(
+    python: str | None, session: Session, variables: dict[str, str]
+) -> dict[str, str]:
+    """The spec's `python` may be in a venv that nothing has activated."""
+    programs, path = os.path.dirname(python or ""), variables.get("PATH", os.defpath)
+    is_missing = programs and session.settings["python"] and programs != path.split(":")[0]
+    return {**variables, "PATH": f"{programs}:{path}"} if is_missing else variables
 
 
 @contextmanager

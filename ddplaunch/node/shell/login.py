@@ -16,7 +16,7 @@ _READY = "-ddplaunch-ready-"
 _EXPORTS = "-ddplaunch-exports-"
 _PROFILES = ("~/.bash_profile", "~/.bash_login", "~/.profile")
 # Login scripts that start tmux or screen first test whether they are already inside one.
-_INSIDE_TMUX = {"TMUX": "/dev/null/ddplaunch,0,0", "STY": "ddplaunch", "TERM": "screen"}
+INSIDE_TMUX = {"TMUX": "/dev/null/ddplaunch,0,0", "STY": "ddplaunch", "TERM": "screen"}
 # The trap stops at the first of the user's own commands that fails. `set -e` would also reach into
 # the scripts that they source, which are not written for it. Bash would announce its exit.
 _SCRIPT = f"""
@@ -41,7 +41,7 @@ class LoginShell:
         self._timeout = timeout
         self._variables = {
             **variables,
-            **_INSIDE_TMUX,
+            **INSIDE_TMUX,
             "DDPLAUNCH_CODE": code,
             "DDPLAUNCH_WORKDIR": session.workdir,
         }
@@ -104,7 +104,7 @@ def in_other_shell(code: str) -> str:
         lines = shlex.quote(f"{code or 'echo'}\nif ($status == 0) exec {dump}\nexit 1")
         run = f"printf '%s\\n' {lines} | (exec -a -{os.path.basename(shell)} {shell} -i)"
     return (
-        f"_said=$(export {' '.join(f'{n}={v}' for n, v in _INSIDE_TMUX.items())}; {run} 2>&1 || :);"
+        f"_said=$(export {' '.join(f'{n}={v}' for n, v in INSIDE_TMUX.items())}; {run} 2>&1 || :);"
         f' case $_said in *"\n{_EXPORTS}\n"*) eval "${{_said##*{_EXPORTS}}}" 2>/dev/null || :;'
         ' unset TMUX STY; TERM=dumb;; *) echo "$_said"; false;; esac'
     )

@@ -142,26 +142,32 @@ def output(process: subprocess.Popen[bytes], timeout: float | None = None) -> It
     Raises TimeoutError. A process that is abandoned half way is killed with its group.
     """
     assert process.stdout
-    deadline = time.monotonic() + (timeout or float("inf"))
     try:
-        while time.monotonic() < deadline:
-            if process.poll() is not None:
-                if select.select([process.stdout], [], [], 0)[0]:
-                    yield os.read(process.stdout.fileno(), 1 << 20)
-                return
-            if select.select([process.stdout], [], [], 0.05)[0]:
-                if data := os.read(process.stdout.fileno(), 1 << 16):
-                    yield data
-                else:
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(0.05)
-        raise TimeoutError
+        yield from read_until_exit(process, process.stdout.fileno(), timeout)
     finally:
         if process.poll() is None:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         process.stdout.close()
+
+
+def read_until_exit(
+    process: subprocess.Popen[bytes], descriptor: int, timeout: float | None = None
+) -> Iterator[bytes]:
+    deadline = time.monotonic() + (timeout or float("inf"))
+    while time.monotonic() < deadline:
+        if process.poll() is not None:
+            if select.select([descriptor], [], [], 0)[0]:
+                yield os.read(descriptor, 1 << 20)
+            return
+        if select.select([descriptor], [], [], 0.05)[0]:
+            if data := os.read(descriptor, 1 << 16):
+                yield data
+            else:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.05)
+    raise TimeoutError
 
 
 def identify(pid: int) -> Identity | None:

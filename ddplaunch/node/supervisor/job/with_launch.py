@@ -14,6 +14,7 @@ from ...core import plan
 from ...core.entries import notice, warning
 from ...core.messages import Progress
 from ...core.outcome import End, ended_how
+from ...shell.commands import with_programs_of
 from ...system import processes
 from ...system.condition import Condition
 from ..context import Context
@@ -91,8 +92,7 @@ class LaunchAttempt(Attempt):
             **plan.script_variables(context.job, context.plan, self._lineup),
         }
         variables.setdefault("PYTHONUNBUFFERED", "1")
-        if context.session.settings["python"]:
-            variables["PATH"] = f"{os.path.dirname(context.plan['python'])}:{variables['PATH']}"
+        variables = with_programs_of(context.plan["python"], context.session, variables)
         argv = [shell(), *plan.worker_command(context.plan, 0, self._lineup["attempt"])[1:]]
         variables = script_hooks.hooked(variables, children.scratch, self._socket.ticket)
         stdout, stderr = (children.pump.pipe(self._output, stream) for stream in _STREAMS)
