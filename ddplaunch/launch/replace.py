@@ -111,9 +111,9 @@ class _Forecast:
     def _has_new_setup(self, node: Node) -> bool:
         done = {(n.name, n.workdir, n.setup) for old in self._old_specs for n in old.machines}
         (shown,) = conceal(replace(self._spec, nodes=(node,), spares=())).nodes
-        return bool(self._options.setup and node.setup) and (
-            (node.name, node.workdir, shown.setup) not in done
-        )
+        is_done = (node.name, node.workdir, shown.setup) in done
+        # A new container lacks what `setup` has installed in the old one.
+        return bool(self._options.setup and node.setup) and (not is_done or bool(node.image))
 
     def _stays_as_it_is(self, agent: Agent) -> bool:
         """Whether the job's environment is as `sync` and `setup` will leave it, by all signs."""

@@ -39,6 +39,9 @@ def obstacles(spec: Spec, found: Survey) -> Iterator[Problem]:
         elif node.enter:
             what = "`network: ssh` cannot reach into the container that `enter` leads to."
             yield Problem(node.name, what, "Run an sshd in the container, and list that instead.")
+        elif node.image:
+            what = "`network: ssh` cannot reach into the container of an `image`."
+            yield Problem(node.name, what, "Remove one of the two keys.")
         elif twin := next((m for m in machines[:index] if _same_machine(found, node, m)), None):
             what = f"It is the same machine as {twin.name}, and `network: ssh` takes each once."
             yield Problem(node.name, what, "Merge the two entries.")

@@ -28,32 +28,25 @@ class LinkLost(ClusterError):
 class Agent:
     """Runs one call at a time. Arguments and results must be JSON values."""
 
+    last_data_at: float | None  # On the monotonic clock.
+    _unsent: bytes
+
     def __init__(self, node: Node, connection: Connection, secrets: dict[str, str]) -> None:
         self.node = node
         self.secrets = secrets
         self.connection = connection
         self.login = connection.login
-        self._modules = bundle.first_modules()
-        self._decoder = Decoder()
-        self._frames: deque[Frame] = deque()
-        self.last_data_at: float | None = None  # On the monotonic clock.
-        settings: Settings = {
-            "name": node.name,
-            "shell": "entered" if node.enter else "local" if node.local else "login",
-            "workdir": node.workdir,
-            "activate": node.activate,
-            "python": node.python,
-            "env": node.env,
-            "secrets": secrets,
-        }
-        self._unsent = bundle.boot_script(node) + bundle.first_stage()
-        self._unsent += encode({"settings": settings})
+        self._boot("entered" if node.enter else "local" if node.local else "login", node.workdir)
         try:
             self._channel = connection.open(bundle.command(node))
         except SessionRefused:
             raise
         except OSError as error:
             raise self._lost(f"Could not start a command over SSH: {error}.") from error
+
+    def boot_in_container(self, workdir: str) -> None:
+        """The agent has handed its streams to a container. Start anew in there."""
+        self._boot("image", workdir)
 
     def call(
         self, function: Callable[Concatenate[Session, P], R], /, *args: P.args, **kwargs: P.kwargs
@@ -97,6 +90,25 @@ class Agent:
     def close(self) -> None:
         self._channel.close()
 
+    def _boot(self, shell: str, workdir: str) -> None:
+        node, self._in_image = self.node, shell == "image"
+        self._modules = bundle.first_modules()
+        self._decoder = Decoder()
+        self._frames: deque[Frame] = deque()
+        self.last_data_at = None
+        settings: Settings = {
+            "name": node.name,
+            "shell": shell,
+            "workdir": workdir,
+            "activate": node.activate,
+            "python": node.python,
+            "env": node.env,
+            # An engine would copy some of its own variables into what `inspect` shows.
+            "secrets": {} if node.image and not self._in_image else self.secrets,
+        }
+        self._unsent = bundle.boot_script(node, self._in_image) + bundle.first_stage()
+        self._unsent += encode({"settings": settings})
+
     def _lost(self, what: str) -> LinkLost:
         return LinkLost(Problem(self.node.name, what, "Check that `ssh` reaches it, then retry."))
 
@@ -104,9 +116,15 @@ class Agent:
         if self.last_data_at:
             return self._lost("The connection closed.")
         said = self._channel.stderr.text().strip()
-        if said.endswith(bundle.NO_PYTHON):
+        if bundle.NO_PYTHON in said and self._in_image:
+            what = "The image has no Python 3.8 or later that this user may run."
+            fix = "Add one to the image, or give its absolute path as `python`."
+        elif bundle.NO_PYTHON in said:
             what = "The node has no Python 3.8 or later."
             fix = "Install one, or give its absolute path as `python`."
+        elif self._in_image:
+            what = f"The container ended before it ran anything: {said[-500:] or '(no output)'}"
+            fix = "Correct `image`. An `--entrypoint` must run its arguments, and leave them stdin."
         elif self.node.enter:
             what = f"`enter` ended before it ran anything: {said[-500:] or '(no output)'}"
             fix = "It must pass on stdin, as `docker exec -i NAME` does, to a running container."

@@ -20,6 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 NO_PYTHON = "ddplaunch found no python"
+READER = 'read -r line && eval "$(printf %b "$line")"'
 _ROOT = Path(__file__).parents[2]
 _AGENT = "ddplaunch.node.rpc.agent"
 _IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -41,24 +42,25 @@ def _once(function: Callable[P, R]) -> Callable[P, R]:
 
 def command(node: Node) -> str:
     """Runs `boot_script`, which comes on stdin. Every login shell reads this line alike."""
-    return f"""{node.enter or "exec"} sh -c 'read -r line && eval "$(printf %b "$line")"'"""
+    return f"{node.enter or 'exec'} sh -c '{READER}'"
 
 
-def boot_script(node: Node) -> bytes:
+def boot_script(node: Node, in_image: bool = False) -> bytes:
     """One line of shell code that starts the agent with the first Python 3.8+ that it finds.
 
     That need not be the job's python, which `setup` may have yet to create. A Python that does not
     fit fails before it reads stdin; the agent itself ends with 0 or by a signal.
     """
-    reader = (
-        "import sys,zlib,json,_ctypes;assert sys.version_info>=(3,8);"
-        f"exec(zlib.decompress(sys.stdin.buffer.read({len(first_stage())})))"
-    )
-    pythons = shlex.quote(sys.executable) if node.local and not node.enter else _USUAL_PYTHONS
+    fits = "import sys,zlib,json,_ctypes;assert sys.version_info>=(3,8)"
+    reader = f"{fits};exec(zlib.decompress(sys.stdin.buffer.read({len(first_stage())})))"
+    agent = f'"$1" -IS -X utf8 -c "{reader}" ddplaunch'
+    if in_image:  # `docker stop` signals only the container's first process.
+        agent = f'"$1" -ISc "{fits}" && exec {agent}'
+    is_ours = node.local and not node.enter and not in_image
+    pythons = shlex.quote(sys.executable) if is_ours else _USUAL_PYTHONS
     find = "echo; command -v python3 || command -v python"
     script = f"""
-        start() {{ "$1" -IS -X utf8 -c "{reader}" ddplaunch; s=$?
-                   [ $s -gt 0 -a $s -lt 128 ] || exit $s; }}
+        start() {{ {agent}; s=$?; [ $s -gt 0 -a $s -lt 128 ] || exit $s; }}
         for python in {pythons} {shlex.quote(node.python or "")}; do start "$python"; done
         activate={shlex.quote(node.activate or "")}
         ask() {{ TMUX=/dev/null/x "$@" | tail -n 1; }}

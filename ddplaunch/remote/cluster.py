@@ -88,7 +88,7 @@ class Cluster:
         self._closed = False
 
     def agent(self, node: Node, secrets: dict[str, str] | None = None) -> Agent:
-        """A new agent on `node`. It lasts until it is dismissed or the cluster closes."""
+        """A new agent on `node`, outside any `image`. It lasts until dismissed, or we close."""
         with self._node_locks.setdefault(node.name, threading.Lock()):
             # sshd's `MaxSessions` limits the agents on one connection. More take another.
             for connection in self._connections[node.name][:]:
@@ -104,11 +104,23 @@ class Cluster:
                 raise ClusterError(Problem(node.name, what, "Raise `MaxSessions` there.")) from None
 
     def agents(self, nodes: Iterable[Node], secrets: dict[str, str] | None = None) -> list[Agent]:
-        """An agent on every node, or an error that names all the nodes that cannot be reached."""
-        return each(lambda node: self.agent(node, secrets), nodes)
+        """An agent where the job runs on each node, or an error that names all that fail."""
+        agents = each(lambda node: self.agent(node, secrets), nodes)
+        if moving := [agent for agent in agents if agent.node.image]:
+            from ddplaunch.remote import images
+
+            found = zip(moving, each(images.find, moving), strict=True)
+            contents = each(lambda pair: images.enter(*pair, self.listener), found)
+            for warning in images.differences(moving, contents):
+                self.listener(warning)
+        return agents
+
+    def agents_outside(self, nodes: Iterable[Node]) -> list[Agent]:
+        """As `agents`, for work on files, which needs no container."""
+        return each(self.agent, nodes)
 
     def visit(self, node: Node, work: Callable[[Agent], R]) -> R:
-        """Do `work` with an agent of its own."""
+        """Do `work` with an agent of its own, outside any `image`."""
         agent = self.agent(node)
         try:
             return work(agent)

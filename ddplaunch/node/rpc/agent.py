@@ -10,6 +10,7 @@ import threading
 import zlib
 from typing import Any
 
+from ..system import container_init
 from .protocol import Answer
 from .session import Refusal, Session, leave
 
@@ -19,11 +20,13 @@ HEARTBEAT = 2.0
 def serve(sources: dict[str, str]) -> None:
     session = Session(sources)
     signal.signal(signal.SIGHUP, leave)
-    threading.Thread(target=_send_heartbeats, args=(session,), daemon=True).start()
     try:
         with session.cleanup:
             session.write({})
             session.settings = session.receive().head["settings"]
+            if session.settings["shell"] == "image":
+                container_init.fork()
+            threading.Thread(target=_send_heartbeats, args=(session,), daemon=True).start()
             while not session.is_over:
                 request, modules = session.receive()
                 if modules:

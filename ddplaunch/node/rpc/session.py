@@ -22,7 +22,7 @@ class Settings(TypedDict):
     """The node's own part of the spec."""
 
     name: str
-    shell: str  # How the user gets a shell here: "login" (SSH), "entered" or "local".
+    shell: str  # How the user gets a shell here: "login" (SSH), "entered", "image" or "local".
     workdir: str
     activate: str | None
     python: str | None
@@ -56,7 +56,7 @@ class Session:
         # A supervisor takes these two over, if one starts.
         self.sockets: dict[str, socket.socket] = {}  # Locks, and "link" for other supervisors.
         self.strays: list[Identity] = []  # What the login scripts left running.
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
         self._frames = self._read()
 
     @property
@@ -67,6 +67,11 @@ class Session:
     def send(self, head: object, body: bytes = b"") -> None:
         """Stream a frame to the launcher, ahead of the call's result."""
         self.write(Reply(kind="item", value=head), body)
+
+    def send_last(self, head: object) -> None:
+        """Like `send`, but no heartbeat follows: stdout passes to another program."""
+        self._sending.acquire()
+        self.send(head)
 
     def receive(self) -> Frame:
         """The launcher's next frame."""

@@ -41,6 +41,11 @@ def job_environment(session: Session, prepared: bool = True) -> Environment:
     return Environment(variables, next(filter(None, found), None))
 
 
+def login_variables(session: Session) -> dict[str, str]:
+    """With nothing of the spec's."""
+    return _log_in(session, None)[0]
+
+
 def job_limits(session: Session) -> limits.Limits:
     return limits.Limits(_log_in(session, session.settings["activate"])[2])
 

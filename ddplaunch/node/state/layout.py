@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+STATE_VARIABLE = "DDPLAUNCH_STATE"  # Set in an image's container, which has another home.
+
 
 def state_folder() -> str:
-    return os.path.expanduser("~/.local/state/ddplaunch")
+    return os.environ.get(STATE_VARIABLE) or os.path.expanduser("~/.local/state/ddplaunch")
 
 
 class Layout(NamedTuple):

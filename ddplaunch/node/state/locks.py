@@ -22,6 +22,8 @@ from typing import TypedDict
 from ..rpc.session import Refusal, Session
 from . import sockets
 
+UID_VARIABLE = "DDPLAUNCH_UID"  # Set in an image's container: rootless podman makes everyone root.
+_NOBODY = 65534  # Every other user, seen from there.
 _PREFIX = "ddplaunch/"
 _SUPERVISOR = b"ddplaunch-super"  # Its name in `ps`.
 
@@ -156,15 +158,18 @@ def _address(lock: str) -> str:
 
 def _lock_address(lock: str) -> str:
     """Users share a GPU's lock. A spec's is each user's own, since `~` is."""
-    return _address(f"{lock} of {os.getuid()}" if lock.startswith(spec_lock("")) else lock)
+    user = os.environ.get(UID_VARIABLE) or os.getuid()
+    return _address(f"{lock} of {user}" if lock.startswith(spec_lock("")) else lock)
 
 
 def _name(user: int) -> str:
     if user == os.getuid():
         return ""
+    if user in (sockets.UNKNOWN_USER, _NOBODY):
+        return "another user"
     with suppress(KeyError):
         return f"user {pwd.getpwuid(user).pw_name}"
-    return "another user" if user == sockets.UNKNOWN_USER else f"user {user}"
+    return f"user {user}"
 
 
 def _bind(session: Session, address: str) -> None:

@@ -1,0 +1,1 @@
+"""`image`: what an agent outside does, so that another can start inside the container."""
