@@ -33,6 +33,8 @@ Host
     .restart_sshd(), .sshd_log(), .power_off(), .freeze(), .thaw()
     .mount_ext4(path, megabytes), .fill(path)
 
+containers.py puts podman or docker on a host, and registry.py serves them an image.
+
 wait_until(condition, timeout=10) returns the condition's first true value.
 
 A host sees neither the checkout nor the launcher's files. It can write only to its own home,
