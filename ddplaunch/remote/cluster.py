@@ -106,6 +106,11 @@ class Cluster:
     def agents(self, nodes: Iterable[Node], secrets: dict[str, str] | None = None) -> list[Agent]:
         """An agent where the job runs on each node, or an error that names all that fail."""
         agents = each(lambda node: self.agent(node, secrets), nodes)
+        self.enter_images(agents)
+        return agents
+
+    def enter_images(self, agents: Iterable[Agent]) -> None:
+        """Move each agent whose node has an `image` into a new container of it."""
         if moving := [agent for agent in agents if agent.node.image]:
             from ddplaunch.remote import images
 
@@ -113,11 +118,6 @@ class Cluster:
             contents = each(lambda pair: images.enter(*pair, self.listener), found)
             for warning in images.differences(moving, contents):
                 self.listener(warning)
-        return agents
-
-    def agents_outside(self, nodes: Iterable[Node]) -> list[Agent]:
-        """As `agents`, for work on files, which needs no container."""
-        return each(self.agent, nodes)
 
     def visit(self, node: Node, work: Callable[[Agent], R]) -> R:
         """Do `work` with an agent of its own, outside any `image`."""
