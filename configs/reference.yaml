@@ -28,6 +28,7 @@ gpus: auto                          # auto | a count | a list of indices
 procs: auto                         # one per GPU, 1 on a node with none
 workdir: ~/project                  # required with `sync`
 enter: docker exec -i train         # work inside a container that is already running
+image: ""                           # in place of `enter`: my/trainer:1.4 | {name: ..., options: [...]}
 setup: uv sync                      # shell code, run by every `up` unless --no-setup
 activate: . .venv/bin/activate      # shell code, run before python is looked up
 python: python                      # default: the `python` of a login, else `python3`

@@ -32,7 +32,7 @@ LAYERS = """
     errors units
     node.supervisor
     node.runs node.checkpoints
-    node.relay node.files
+    node.relay node.files node.container
     node.facts node.in_job
     node.shell node.state
     node.rpc

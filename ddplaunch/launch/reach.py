@@ -24,5 +24,6 @@ def reach(cluster: Cluster, spec: Spec, secrets: dict[str, str]) -> tuple[Spec, 
         if name in successors:
             then = f"{successors[name]} takes its place"
         cluster.listener(replace(problem, what=f"{problem.what} {then}.", warning=True))
+    cluster.enter_images(agents)
     by_name = {agent.node.name: agent for agent in agents}
     return living, [by_name[node.name] for node in living.machines]

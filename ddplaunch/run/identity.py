@@ -80,7 +80,8 @@ def _is_project(spec: Spec) -> bool:
 
 
 def _settings(node: Node) -> str:
-    return _digest(sorted(node.env.items()), node.setup, node.activate, node.python, node.enter)
+    container = node.image.name if node.image else node.enter
+    return _digest(sorted(node.env.items()), node.setup, node.activate, node.python, container)
 
 
 def _digest(*values: object) -> str:

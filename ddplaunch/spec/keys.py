@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from ddplaunch.spec import command, login, ranges, values
+from ddplaunch.spec.image import image
 from ddplaunch.spec.invalid import Invalid
 from ddplaunch.spec.values import (
     NULLS,
@@ -40,6 +41,12 @@ _TEXTS: Shape = {"anyOf": [TEXT, {"type": "array", "items": TEXT}]}
 _WHOLE: Shape = {"type": ["integer", "string"], "minimum": 0, "pattern": r"^\d+$"}
 _TIME: Shape = {"type": ["number", "string"], "minimum": 0, "pattern": r"^[\d.]+ ?[\w. ]*$"}
 _INDICES: Shape = {"type": ["integer", "string"], "minimum": 0, "pattern": r"^\d[\d, -]*$"}
+_IMAGE: Shape = {
+    "type": ["string", "object"],
+    "properties": {"name": TEXT, "options": _TEXTS},
+    "required": ["name"],
+    "additionalProperties": False,
+}
 _PORT = number(1, 65535)
 
 
@@ -136,6 +143,11 @@ class NodeKeys(Keys):
     enter: str | None = _key(
         "A command that enters a running container, such as `docker exec -i NAME`.",
         lambda value: text(value) or None,
+    )
+    image: Any = _key(
+        "An image to run the job in, with docker or podman: its name, or {name, options}.",
+        optional(image),
+        _IMAGE,
     )
     setup: str | None = _key(
         "Shell code that prepares the node, run in workdir by every `up`.", values.script, _TEXTS

@@ -109,6 +109,8 @@ def _contradictions(keys: SpecKeys, refused: set[str | int]) -> Iterator[tuple[s
         yield "launch", Invalid("stands in for `run`, but the spec has both.", "Keep one.")
     if keys.launch and keys.restart_args and not command.takes_arguments(keys.launch):
         yield "restart_args", _NO_PLACE
+    if any(all(e.written().get(k, getattr(keys, k)) for k in ("image", "enter")) for e in entries):
+        yield "image", Invalid("starts a container, but `enter` leads to another.", "Keep one.")
     lacks_workdir = any(login.host != "local" for e in entries if not e.workdir for login in e.host)
     if keys.sync and lacks_workdir and not keys.workdir and "workdir" not in refused:
         yield "sync", Invalid("needs a folder to copy into.", "Add `workdir: ~/project`.")

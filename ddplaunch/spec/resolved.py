@@ -9,6 +9,12 @@ from ddplaunch.spec import command
 
 
 @dataclass(frozen=True)
+class Image:
+    name: str
+    options: tuple[str, ...] = ()  # For `docker run` or `podman run`.
+
+
+@dataclass(frozen=True)
 class Node:
     name: str  # Unique in the spec: the host, `host:port` if that is shared, `local-0`, `local-1`…
     host: str
@@ -22,6 +28,7 @@ class Node:
     procs: Literal["auto"] | int = "auto"
     workdir: str = "~"  # Expanded on the node.
     enter: str | None = None
+    image: Image | None = None
     setup: str | None = None
     activate: str | None = None
     python: str | None = None

@@ -10,6 +10,7 @@ from ddplaunch.spec.values import NO, NULLS, YES
 def expand_short_forms(keys: dict[str, Any]) -> dict[str, Any]:
     """A copy of `keys`. What cannot be written out is left for validation to refuse."""
     forms = {"nodes": _nodes, "spares": _nodes, "sync": _sync, "rendezvous": _rendezvous}
+    forms["image"] = _image
     return {
         key: (None if value in (*NULLS, "") else forms[key](value)) if key in forms else value
         for key, value in keys.items()
@@ -30,3 +31,7 @@ def _sync(value: Any) -> Any:
 
 def _rendezvous(value: Any) -> Any:
     return dict(value) if isinstance(value, dict) else {"backend": value}
+
+
+def _image(value: Any) -> Any:
+    return dict(value) if isinstance(value, dict) else {"name": value}

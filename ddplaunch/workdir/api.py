@@ -63,6 +63,7 @@ def run_command(
         agents, dead = reachable(cluster, machines, variables.secrets(spec, os.environ))
         for problem in _problems(dead):
             listener(problem)
+        cluster.enter_images(agents)
         results = {result.node: result for result in execute(agents, command, listener)}
     return tuple(results.get(n.name) or Result(n.name, UNREACHABLE, b"") for n in machines)
 
