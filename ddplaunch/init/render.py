@@ -18,6 +18,7 @@ _COMMENTS = {
     "sync": "Copied to workdir on each node by `up`, without what .gitignore names.",
     "data": "Sent to each workdir although git ignores it, and never removed.",
     "workdir": "Where the job runs on each node.",
+    "image": "Each node runs the job in this image, with docker or podman.",
     "setup": "Prepares each node on every `up`, in workdir. Skip it with --no-setup.",
     "activate": "Runs in workdir before python is looked up.",
     "python": "The interpreter on each node.",

@@ -61,8 +61,14 @@ def read_task(draft: Draft, text: str, source: str) -> None:
                 setup = list(itertools.takewhile(_INSTALL.fullmatch, steps))
                 if not (code := _chain(steps[len(setup) :])):
                     raise Invalid("only installs.", "Add the command that starts the job.")
+            elif key == "image":
+                draft.keys["image"] = values.text(value)
             elif key not in ("name", "shell"):
                 draft.lose(where, f"`{key}`", _FIXES.get(key, ""))
+    if isinstance(resources := task.get("resources"), dict):
+        kind, _, image = str(resources.get("image_id")).partition(":")
+        if kind == "docker":  # Any other is a cloud's disk image.
+            draft.keys["image"] = image
     if setup:
         draft.keys["setup"] = script.without_secrets(draft, _chain(setup), source)
         for name in stand_ins.special_names(draft.keys["setup"]):

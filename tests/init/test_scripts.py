@@ -203,6 +203,19 @@ def test_a_task(init, calls, name):
     assert "set for 2 nodes" in init("a", "--from", SAMPLES / name)[1]
 
 
+@pytest.mark.parametrize(
+    ("text", "image"),
+    [
+        ("resources: {image_id: 'docker:my/trainer:1.4'}\nrun: torchrun t.py", "my/trainer:1.4"),
+        ("type: task\nimage: my/trainer:1.4\ncommands: [torchrun t.py]", "my/trainer:1.4"),
+        ("resources: {image_id: ami-0868a20f}\nrun: torchrun t.py", None),
+    ],
+)
+def test_a_tasks_image(init, text, image):
+    found = init("a", text=text)[0].nodes[0].image
+    assert (found and found.name) == image
+
+
 def test_a_tasks_workdir_is_synced_and_its_script_is_read(init, calls, project):
     Path("src").mkdir()
     Path("src/go.sh").write_text("torchrun --node_rank $SKYPILOT_NODE_RANK t.py")
