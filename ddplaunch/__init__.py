@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ddplaunch.launch.plan import preview
     from ddplaunch.launch.up import check, rerun, up
     from ddplaunch.run.attach import attach, attach_all, down
+    from ddplaunch.run.everyone import all_runs
     from ddplaunch.run.handle import Run
     from ddplaunch.run.record.folder import list_runs
     from ddplaunch.run.sample import Sample
@@ -54,6 +55,7 @@ __all__ = [
     "SpecError",
     "Step",
     "Verdict",
+    "all_runs",
     "attach",
     "attach_all",
     "build_spec",

@@ -20,7 +20,9 @@ class Notice:
 
 @dataclass(frozen=True)
 class Waiting(Notice):
-    """A `launch` script has long been on its way to torchrun."""
+    """The run is queued, or its `launch` script has long been on its way to torchrun."""
+
+    is_queued: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,9 @@ def _launch_options(function: Function) -> Function:
 
     @click.option("-d", "--detach", is_flag=True, help="Return once the job is under way.")
     @click.option("--replace", is_flag=True, help="Stop this spec's run first, if it has one.")
+    @click.option(
+        "--queue", is_flag=True, help="Wait on the nodes for the runs that are in the way."
+    )
     @click.option("--no-setup", is_flag=True, help="Do not run the spec's `setup`.")
     @overwrite_option
     @skip_option
@@ -30,6 +33,7 @@ def _launch_options(function: Function) -> Function:
     def with_options(
         call: Invocation,
         replace: bool,
+        queue: bool,
         no_setup: bool,
         overwrite: bool,
         skip: tuple[str, ...],
@@ -37,7 +41,7 @@ def _launch_options(function: Function) -> Function:
         **rest: object,
     ) -> int | None:
         options = ddplaunch.Options(
-            replace, not no_setup, overwrite, skip, allow_changed_code, call.confirm
+            replace, not no_setup, overwrite, skip, allow_changed_code, call.confirm, queue
         )
         return function(call, options, **rest)
 

@@ -14,12 +14,17 @@ from ddplaunch.cli.options import Invocation, command, json_option, run_option
 
 @command("status", "status --run 20270102-104811 --json")
 @run_option
-def status(call: Invocation, run: str | None) -> None:
+@click.option("--all", "everyones", is_flag=True, help="List every run on the spec's nodes.")
+def status(call: Invocation, run: str | None, everyones: bool) -> None:
     """Show the state of a run and of its nodes, or of each run if several are live."""
-    from ddplaunch.display.runs import status_text
+    from ddplaunch.display.runs import live_runs_text, status_text
 
     screen = call.screen
     screen.end_steps()
+    if everyones:
+        live = ddplaunch.all_runs(call.spec, **call.user)
+        screen.report(live_runs_text(live), live)
+        return
     problems: list[ddplaunch.Problem] = []
     with ddplaunch.attach_all(call.spec, run, **call.user) as found:
         for one in found:
@@ -82,7 +87,7 @@ def down(call: Invocation, run: str | None, kill: bool) -> None:
 
     call.screen.end_steps()
     call.screen.hints.run = run
-    verdict = ddplaunch.down(call.spec, run, kill=kill, **call.user)
+    verdict = ddplaunch.down(call.spec, run, kill=kill, confirm=call.confirm, **call.user)
     call.screen.report("", verdict)
     if verdict:
         call.screen.hints.run = verdict.id

@@ -10,8 +10,10 @@ from ddplaunch.display import messages
 from ddplaunch.display.style import STATE_COLOURS, clean, count, duration, paint, spans
 from ddplaunch.display.tables import table
 from ddplaunch.node.core.outcome import describe
+from ddplaunch.run.everyone import LiveRun
 from ddplaunch.run.record.folder import Record
 from ddplaunch.run.status import NodeStatus, Status
+from ddplaunch.spec.names import fold
 from ddplaunch.units import size
 
 
@@ -52,6 +54,8 @@ def runs_data(records: Sequence[Record]) -> list[dict[str, Any]]:
                 "cause": describe(failure).splitlines()[0] if failure else None,
                 "earlier": verdict.get("earlier", []) if verdict else [],
                 "commit": record.launch and record.launch.code["commit"],
+                "owner": record.owner,
+                "arguments": record.arguments,
                 "folder": str(record.path),
             }
         )
@@ -67,12 +71,31 @@ def runs_text(rows: Sequence[dict[str, Any]]) -> str:
             clean(row["cause"] or "") if row["state"] != "unknown" else "`status` asks the nodes"
         )
         took = duration(row["seconds"]) if row["seconds"] else ""
-        cells.append(
-            (row["id"], _state(row["state"]), took, (row["commit"] or "")[:8], cause[:120])
-        )
+        made = (row["commit"] or "")[:8], clean(row["owner"]), _arguments(row["arguments"])
+        cells.append((row["id"], _state(row["state"]), took, *made, cause[:120]))
         earlier = messages.earlier_attempts(row["earlier"], row["attempts"] or 0)
-        cells += [("", "", "", "", line[:120]) for line in earlier]
-    return table(("run (UTC)", "state", "took", "commit", ""), cells)
+        cells += [("", "", "", "", "", "", line[:120]) for line in earlier]
+    return table(("run (UTC)", "state", "took", "commit", "owner", "arguments", ""), cells)
+
+
+def live_runs_text(runs: Sequence[LiveRun]) -> str:
+    rows = [
+        (
+            r.id,
+            _state(r.state),
+            *map(clean, (r.name, r.owner, fold(r.nodes))),
+            _arguments(r.arguments),
+        )
+        for r in runs
+    ]
+    headings = "run (UTC)", "state", "name", "owner", "nodes", "arguments"
+    return table(headings, rows) if rows else "No run is live on these nodes."
+
+
+def _arguments(words: Sequence[str]) -> str:
+    """The end of them, where the runs of a sweep differ."""
+    text = " ".join(clean(" ".join(words)).split())
+    return text if len(text) <= 60 else f"…{text[-59:]}"
 
 
 def _node(node: NodeStatus) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from ddplaunch.errors import ClusterError, Problem
 from ddplaunch.events import Listener, ignore
 from ddplaunch.node.facts import gpus
 from ddplaunch.node.runs.stop import clean_dead_runs
-from ddplaunch.node.state import locks
+from ddplaunch.node.state import locks, queue
 from ddplaunch.preflight import devices
 from ddplaunch.remote.agent import Agent, LinkLost
 from ddplaunch.remote.cluster import each
@@ -42,16 +42,17 @@ class Holder:
         down = f"stop it with `ddplaunch down{choice}`"
         if not self.has_spec:
             what = f"GPU {', '.join(map(str, self.gpus))} is held by {who}."
-            fix = (
-                f"Choose other GPUs with `gpus`, or {'ask them to free it' if self.user else down}."
-            )
+            free = "ask them to free it" if self.user else down
+            fix = f"Add `--queue`, choose other GPUs with `gpus`, or {free}."
         elif self.user:
             what, fix = f"This spec's lock is held by {who}.", "Give the spec another `name`."
         else:
             what = f"This spec is already running, as {who}."
             fix = f"Follow it with `ddplaunch logs -f{choice}`, {down}"
             fix += (
-                ", or add `--replace`." if self.is_own else ", or wait. It was launched elsewhere."
+                ", or add `--replace` or `--queue`."
+                if self.is_own
+                else ", or add `--queue`. It was launched elsewhere."
             )
             fix += " To run both, give one of them another `name`."
         return Problem(self.node, what, fix)
@@ -77,10 +78,13 @@ def claim(
         marking = agent.begin(locks.mark, run, from_here)
         releasing = agent.begin(locks.release, unwanted[agent])  # `setup` may have chosen others.
         conflicts = agent.begin(locks.claim, run, list(wanted[agent]))
+        withdrawing = agent.begin(queue.withdraw)  # After `--replace`.
         cleaning.result()
         marking.result()
         releasing.result()
-        return conflicts.result()
+        found = conflicts.result()
+        withdrawing.result()
+        return found
 
     deadline = time.monotonic() + PATIENCE
     while any(found := each(take, agents)):
@@ -96,9 +100,15 @@ def holders(
     spec: Spec, agents: Sequence[Agent], prepared: bool, listener: Listener = ignore
 ) -> list[Holder]:
     """Those for which `claim` would be refused."""
-    tries = [True] if prepared else [True, False]  # `activate` may work before `sync` has run.
-    wanted = _locks(spec, agents, each(lambda agent: _gpus(agent, tries, listener), agents))
+    wanted = wanted_locks(spec, agents, prepared, listener)
     return _holders(spec, wanted, each(lambda a: a.call(locks.peek, list(wanted[a])), agents))
+
+
+def wanted_locks(
+    spec: Spec, agents: Sequence[Agent], prepared: bool, listener: Listener
+) -> dict[Agent, dict[str, int | None]]:
+    tries = [True] if prepared else [True, False]  # `activate` may work before `sync` has run.
+    return _locks(spec, agents, each(lambda agent: _gpus(agent, tries, listener), agents))
 
 
 def _gpus(agent: Agent, tries: list[bool], listener: Listener) -> gpus.Gpus:

@@ -16,6 +16,7 @@ class Options:
     skip_checks: Collection[str] = ()
     allow_changed_code: bool = False  # For `rerun`.
     confirm: Callable[[str], bool] | None = None  # Asked before a large upload or changed code.
+    queue: bool = False  # Wait on the nodes for the runs that are in the way.
 
     def prepares(self, spec: Spec) -> bool:
         """Whether `sync`, `data` or `setup` will change the nodes before the job starts."""

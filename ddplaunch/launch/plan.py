@@ -120,6 +120,7 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "name": spec.name,
         "entry": spec.entry,
         "has_script": bool(spec.launch),
+        "is_queued": False,
         "labels": {},
         "peers": peers,
         "nodes": len(spec.nodes),
@@ -160,6 +161,7 @@ def _node_plan(
         "local_rank_flag": flag,
         "env": {},
         "warm": None,
+        "queued": None,
     }
     if spec.launch:
         code = with_arguments(spec.launch) if spec.launch_args or spec.restart_args else spec.launch

@@ -13,7 +13,7 @@ from functools import partial
 from ddplaunch.diagnosis.table import echo_patterns
 from ddplaunch.errors import ClusterError, Error, Problem, SpecError
 from ddplaunch.events import Listener, Notice, Step, ignore
-from ddplaunch.launch import claim, tunnels, warm
+from ddplaunch.launch import claim, queue, tunnels, warm
 from ddplaunch.launch.bandwidth import Bandwidth, measure
 from ddplaunch.launch.options import Options
 from ddplaunch.launch.plan import Plan, make_plan
@@ -27,7 +27,7 @@ from ddplaunch.preflight.survey import Facts, Survey, survey
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Ask, Cluster, each
 from ddplaunch.run.handle import Run
-from ddplaunch.run.identity import labels
+from ddplaunch.run.identity import labels, owner
 from ddplaunch.run.record import drift
 from ddplaunch.run.record.folder import LaunchDetails, Record, find_record, new_run_id, own_records
 from ddplaunch.run.search import NoRun
@@ -39,7 +39,7 @@ from ddplaunch.spec.select import without
 from ddplaunch.workdir.setup import run_setup
 from ddplaunch.workdir.sync.data import find_data
 from ddplaunch.workdir.sync.push import push
-from ddplaunch.workdir.sync.scan import scans
+from ddplaunch.workdir.sync.scan import Scan, scans
 
 _DEFAULTS = Options()
 
@@ -123,6 +123,10 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
     if not spec.words:
         fix = "Add one, such as `run: train.py`, or `launch: bash train.sh`."
         raise SpecError(Problem("", "The spec has no `run`.", fix))
+    if options.queue and options.replace:
+        raise SpecError(
+            Problem("--queue", "It waits for the run that `--replace` stops.", "Drop one.")
+        )
     _refuse_unknown_checks(options.skip_checks)
     listener, run = cluster.listener, new_run_id()
     forwarded = variables.secrets(spec, os.environ)
@@ -139,19 +143,15 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         source = _code(cluster, spec) if before else None
         if before and source:
             _allow_changed_code(drift.code_drift(before.code, source), options, listener)
-        prepared = not options.prepares(spec)
-        if options.replace:
-            stop_old_runs(cluster, spec, agents, scan, data, options)
-        claim.claim(spec, agents, run, prepared, listener)
-        for files in filter(None, (scan, data)):
-            push(files, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
-        if options.setup:
-            run_setup(agents, listener)
-        if not prepared:  # `activate` could not run before, and may choose other GPUs.
-            claim.claim(spec, agents, run, prepared=True)
+        queued = queue.join(spec, agents, run, scan, listener) if options.queue else None
         with ThreadPoolExecutor(1) as background:
+            if not queued:
+                _prepare(cluster, spec, agents, run, (scan, data), options)
             reading = background.submit(lambda: source or _code(cluster, spec))
-            found = _inspect(cluster, spec, agents, True, options.skip_checks)
+            if queued:
+                found = queued.prepare(spec, agents, (scan, data), options, listener)
+            else:
+                found = _inspect(cluster, spec, agents, True, options.skip_checks)
         if not all(problem.warning for problem in found.problems):
             raise ClusterError(*found.problems)
         facts = {node.name: f for node, f in zip(spec.machines, found.facts, strict=True)}
@@ -161,13 +161,39 @@ def _launch(spec: Spec, options: Options, cluster: Cluster, before: LaunchDetail
         listener(Notice(found.summary))
         if tunnels.needed(spec, found):  # Before the plan, whose ports must be relayed ones.
             tunnels.open_all(spec, run, agents, found, listener)
+        if queued and scan and spec.start == "warm":
+            listener(Notice("Starting cold: the script cannot be read before it is in place."))
+            spec = replace(spec, start="cold")
         plan, shown = _plan(cluster, spec, agents, run, found)
+        if queued:
+            queued.add_to(plan, options)
         plan.job["labels"], shown = labels(written), replace(shown, spec=conceal(written))
         record = _record(shown, facts, reading.result(), forwarded, concealed_names(spec), listener)
         started = Run(cluster, record, {agent.node.name: agent for agent in agents})
         _start(started, plan, agents, listener)
         undo.pop_all()
     return started
+
+
+def _prepare(
+    cluster: Cluster,
+    spec: Spec,
+    agents: Sequence[Agent],
+    run: str,
+    scans: tuple[Scan | None, Scan | None],
+    options: Options,
+) -> None:
+    """Take the nodes, and give them the job's files and environment."""
+    listener, prepared = cluster.listener, not options.prepares(spec)
+    if options.replace:
+        stop_old_runs(cluster, spec, agents, run, *scans, options)
+    claim.claim(spec, agents, run, prepared, listener)
+    for files in filter(None, scans):
+        push(files, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
+    if options.setup:
+        run_setup(agents, listener)
+    if not prepared:  # `activate` could not run before, and may choose other GPUs.
+        claim.claim(spec, agents, run, prepared=True)
 
 
 def _inspect(
@@ -231,7 +257,7 @@ def _record(
 ) -> Record:
     keys = {node.name: p["key"] for node, p in zip(plan.spec.machines, plan.nodes, strict=True)}
     version = code.Version(commit=source["commit"], files=source["files"])
-    launch = LaunchDetails(version, facts, plan.commands, list(forwarded), concealed)
+    launch = LaunchDetails(version, facts, plan.commands, list(forwarded), concealed, owner())
     diff = redact(source["diff"], forwarded)
     return Record.create(plan.spec, plan.job["run"], keys, diff, listener, launch)
 

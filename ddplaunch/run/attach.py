@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ddplaunch.diagnosis.verdict import Verdict
@@ -11,7 +11,7 @@ from ddplaunch.events import Listener, Notice, ignore
 from ddplaunch.node.state import locks
 from ddplaunch.remote.cluster import Ask, Cluster, each
 from ddplaunch.run.handle import Run
-from ddplaunch.run.identity import node_key
+from ddplaunch.run.identity import is_someone_else, node_key
 from ddplaunch.run.record.folder import Record
 from ddplaunch.run.search import Launch, NoRun, search
 from ddplaunch.spec.names import fold
@@ -24,7 +24,7 @@ def attach(
     """The run with this id. With none, the spec's one live run, or else its latest."""
     cluster = Cluster(listener, ask)
     try:
-        found = _only(search(cluster, spec, run))
+        found = _only(search(cluster, spec, run, skip_queued=not run))
         if isinstance(found, Launch):
             raise ClusterError(_not_started(found))
         return Run(cluster, found)
@@ -54,10 +54,14 @@ def down(
     run: str | None = None,
     *,
     kill: bool = False,
+    confirm: Callable[[str], bool] | None = None,
     listener: Listener = ignore,
     ask: Ask | None = None,
 ) -> Verdict | None:
-    """Stop the run, or its launch. None if no job had started."""
+    """Stop the run, or its launch. None if no job had started.
+
+    Someone else's is stopped only if `confirm` agrees or, with no `confirm`, if `run` names it.
+    """
     with Cluster(listener, ask) as cluster:
         try:
             found = _only(search(cluster, spec, run, to_stop=True))
@@ -70,6 +74,13 @@ def down(
             end_launch(cluster, spec, found)
             listener(Notice("Ended a launch that was under way."))
             return None
+        if not found.verdict and not found.launched_here and is_someone_else(found.owner):
+            what = f"Run {found.id} was launched by {found.owner}."
+            if not (confirm(f"{what} Stop it?") if confirm else run):
+                raise SpecError(
+                    Problem("", f"{what} It goes on.", f"To stop it, add `--run {found.id}`.")
+                )
+            listener(Notice(what))
         if not found.verdict:
             then = ", and waiting for `on_exit`" if found.spec.on_exit else ""
             listener(Notice(f"Stopping run {found.id}{then}."))

@@ -6,6 +6,7 @@ A run's labels tell them apart.
 
 from __future__ import annotations
 
+import getpass
 import hashlib
 import os
 import socket
@@ -32,11 +33,26 @@ def origin(spec: Spec) -> str:
     return _digest(machine, os.path.realpath(spec.folder), spec.name)
 
 
+def owner() -> str:
+    """Who is launching, and from where."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
+
+
+def is_someone_else(other: str) -> bool:
+    """One person may launch from several machines. Old runs have no owner."""
+    return bool(other) and other.rpartition("@")[0] != owner().rpartition("@")[0]
+
+
 def labels(spec: Spec) -> dict[str, Any]:
     spec = conceal(spec)
     return {
         "name": spec.name,
         "origin": origin(spec),
+        "owner": owner(),
         "launcher": f"{socket.gethostname()}:{spec.folder}",
         "run": list(spec.words),
         "settings": _settings(spec.nodes[0]),

@@ -17,7 +17,7 @@ from ddplaunch.spec.resolved import Node, Spec
 from ddplaunch.spec.secrets import conceal
 
 PATIENCE = 2.0  # For a node that is unlikely to change the answer.
-_PHASES = ("ended", "preparing", "running")  # Where nodes differ, the later one counts.
+_PHASES = ("ended", "preparing", "queued", "running")  # Where nodes differ, the later one counts.
 
 
 class NoRun(SpecError):
@@ -33,7 +33,7 @@ class Launch:
 
 
 def search(
-    cluster: Cluster, spec: Spec, run: str | None, to_stop: bool = False
+    cluster: Cluster, spec: Spec, run: str | None, to_stop: bool = False, skip_queued: bool = False
 ) -> list[Record | Launch]:
     """The runs whose id fits `run`. With none, the spec's live runs, or else its latest."""
     record = find_record(spec, run)
@@ -45,6 +45,9 @@ def search(
     if to_stop and not run:  # A record may be of somebody else's run, which we only looked at.
         record = next(launches(spec), None)
     chosen = known.live() or known.latest(record)
+    if skip_queued:
+        queued = {id for id, found in known.found.items() if found["phase"] == "queued"}
+        chosen = [one for one in chosen if one.id not in queued] or chosen
     for one in chosen:
         if isinstance(one, Record):
             one.listener = cluster.listener
@@ -180,7 +183,9 @@ class _Search:
         spares = tuple(node for node in nodes if node not in active)
         name = found["labels"].get("name", spec.name)
         spec = replace(spec, name=name, nodes=active, spares=spares)
-        return Record.create(spec, run, keys, listener=self.cluster.listener)
+        return Record.create(
+            spec, run, keys, listener=self.cluster.listener, labels=found["labels"]
+        )
 
 
 def _weight(found: Found) -> tuple[int, bool]:

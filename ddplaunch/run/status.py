@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class NodeStatus:
     name: str
-    # starting, running, idle (a spare, or done), silent, ended, unknown or unreachable. With
-    # `launch`, also script (outside torchrun) and waiting (for other nodes to reach it).
+    # queued, starting, running, idle (a spare, or done), silent, ended, unknown or unreachable.
+    # With `launch`, also script (outside torchrun) and waiting (for other nodes to reach it).
     state: str
     pid: int | None  # The supervisor's.
     ranks: tuple[RankStatus, ...]
@@ -49,7 +49,7 @@ class Checkpoint:
 class Status:
     id: str
     name: str
-    state: str  # starting, running, succeeded, failed, stopped or lost
+    state: str  # queued, starting, running, succeeded, failed, stopped or lost
     attempt: int  # From 0, as in TORCHELASTIC_RESTART_COUNT.
     started: str
     silent: float | None  # Seconds since any rank printed.
@@ -77,6 +77,8 @@ def summarise(
     )
     if verdict:
         state: str = verdict["state"]
+    elif any(node.state == "queued" for node in nodes):
+        state = "queued"
     elif any(node.pid or node.state == "silent" for node in nodes):
         begun = all(rank["pid"] for rank in ranks) and (
             ranks or any(s.get("ranks") for s in states)
@@ -125,7 +127,7 @@ def _node(name: str, answer: node_status.Status | Error, silence: str | None) ->
     ranks = tuple(live["ranks"])
     states = {rank["state"] for rank in ranks} - {"exited"}
     state = "starting" if "starting" in states else "running" if states else "idle"
-    state = live.get("activity") or state
+    state = "queued" if answer["state"].get("is_queued") else live.get("activity") or state
     stops = tuple((stop["rank"], stop["place"]) for stop in live.get("breakpoints", ()))
     return NodeStatus(
         name, "silent" if silence else state, live["pid"], ranks, live["dropped"], silence, stops

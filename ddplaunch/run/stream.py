@@ -147,6 +147,8 @@ def _events(node: str, frame: Frame) -> Iterator[Event]:
             yield Notice(entry["notice"])
         case "waiting":
             yield Waiting(f"Waiting for the script to reach torchrun on {fold(entry['nodes'])}.")
+        case "queued":
+            yield Waiting("It waits on the nodes for its turn.", is_queued=True)
         case "breakpoint":
             rank, place = entry["rank"], entry["place"]
             text = f"Rank {rank} on {node} waits at a breakpoint, at {place}."

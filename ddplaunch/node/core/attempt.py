@@ -94,7 +94,7 @@ class Attempt:
         if roles:
             self.echo_at = self._clock.awake if self.echo_at is None else self.echo_at
             return self._clock.awake - self.echo_at >= ECHO_PATIENCE
-        if self._job["has_script"]:
+        if self._job["has_script"] and all(node.progress for node in self.members):
             self.steps.say_who_is_awaited()
         self.fault = self.steps.mismatch() or self._hang(working)
         return self.fault is not None

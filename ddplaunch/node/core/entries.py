@@ -51,6 +51,10 @@ class WaitingEntry(TypedDict):
     nodes: list[str]  # Whose scripts have yet to reach torchrun.
 
 
+class QueuedEntry(TypedDict):
+    kind: Literal["queued"]
+
+
 class BreakpointEntry(TypedDict):
     kind: Literal["breakpoint"]
     rank: int
@@ -82,6 +86,7 @@ Entry = Union[
     ResumeEntry,
     NoticeEntry,
     WaitingEntry,
+    QueuedEntry,
     BreakpointEntry,
     WarningEntry,
     DroppedEntry,

@@ -54,6 +54,16 @@ class Faulted(NamedTuple):
     message: str
 
 
+class TurnCame:
+    """A queued run has this node's locks."""
+
+
+class GotReady(NamedTuple):
+    """The answer to `GetReady`."""
+
+    problem: str
+
+
 class ShuttingDown:
     """The supervisor got SIGTERM."""
 
@@ -77,6 +87,8 @@ Event = Union[
     Prepared,
     Saved,
     Faulted,
+    TurnCame,
+    GotReady,
     ShuttingDown,
     HeadGone,
     AllStopped,
@@ -87,6 +99,10 @@ Event = Union[
 class Send(NamedTuple):
     to: int
     message: Message
+
+
+class GetReady:
+    """A queued run has its turn on every node. Put its code in place, and run `setup`."""
 
 
 class Begin(NamedTuple):
@@ -148,6 +164,7 @@ class Exit:
 
 Action = Union[
     Send,
+    GetReady,
     Begin,
     Prepare,
     Start,

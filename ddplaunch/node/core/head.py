@@ -52,6 +52,8 @@ class Head:
     def begin_run(self) -> None:
         for node in self._nodes:
             node.replied_at = self._clock.now
+        if self._job["is_queued"]:
+            self._log({"kind": "queued"})
         self._prepare(fall_back=False)
 
     def take_over(self, why: End, began_at: float, ranks_gone_at: Mapping[int, float]) -> None:
@@ -90,6 +92,9 @@ class Head:
         for node in self._nodes:
             self.attempt.watch_silence(node, announce=not self._draft["verdict"])
         self._authority.note_finished()
+        if not (self._draft["has_turn"] or self._draft["verdict"] or self._request):
+            self._draft["has_turn"] = not any(map(self._holds_up_turn, self._nodes))
+            self._began_at = self._clock.now
         if self._phase in ("prepare", "run"):
             self._watch_attempt()
         if self._phase == "prepare" and (self._is_agreed or not self.attempt.number):
@@ -161,6 +166,12 @@ class Head:
             draft = self._draft
             self._once_agreed.append(Prepare(draft["lineup"], draft["snapshots"], fall_back))
 
+    def _holds_up_turn(self, node: Node) -> bool:
+        """A workdir may be shared, so no node changes it while another run has any of them."""
+        patience = self.attempt.lease if node in self.attempt.members else self._timing.overdue
+        waits = not node.report or node.report["queue"] == "waits"
+        return waits and not node.has_left and node.silence <= patience
+
     def _start_if_ready(self) -> None:
         members = self.attempt.members
         if not all(node.progress for node in self._awaited_nodes):
@@ -183,12 +194,14 @@ class Head:
 
     @property
     def _awaited_nodes(self) -> list[Node]:
-        """A run's first attempt starts at once, unless any node may hold a snapshot for it."""
+        """A first attempt starts at once, unless it is queued or a node may hold a snapshot."""
         if self.attempt.number:
             return self.attempt.members
         if not self._job["checkpoints"]:
-            return [self._me]
-        return [n for n in self._nodes if n in self.attempt.members or not n.is_silent]
+            return self.attempt.members if self._job["is_queued"] else [self._me]
+        return [
+            n for n in self._nodes if n in self.attempt.members or not (n.is_silent or n.has_left)
+        ]
 
     def _watch_attempt(self) -> None:
         if self.attempt.has_failed(is_asked_to_stop=bool(self._request)):

@@ -16,7 +16,7 @@ from .entries import notice, warning
 from .events import Action, Ending, Event, Log, Send
 from .follower import Follower
 from .head import Head
-from .messages import Message, Ping, Progress, Report, no_progress
+from .messages import Message, Ping, Progress, Queue, Report, no_progress
 from .order import Order, allows_elections, first_order, lineup_id, version
 from .outcome import End, Request, Verdict, seconds_text
 from .plan import Job
@@ -55,6 +55,8 @@ class Machine:
         self._actions: list[Action] = []
         self._follower = Follower(job, index, timing, self._clock, first_order(job), self._actions)
         self._request: Request = ""
+        self._queue: Queue = "waits" if job["is_queued"] else ""
+        self._gets_ready = False
         self._leaving = False
         self._verdict: Verdict | None = None
         self._reported: Report | None = None
@@ -167,6 +169,10 @@ class Machine:
                 self.head.saved(*event)
         elif isinstance(event, events.Faulted):
             self._fail("node", event.message)
+        elif isinstance(event, events.TurnCame):
+            self._queue = "has turn"
+        elif isinstance(event, events.GotReady):
+            self._got_ready(event.problem)
         elif isinstance(event, events.ShuttingDown):
             self._leaving = True
             self._fail("lost", f"{self._name} is shutting down: its supervisor got SIGTERM")
@@ -189,6 +195,16 @@ class Machine:
                 self._leaving = True  # One of its processes cannot be killed.
         if seen.last_output_at != self._last_output_at:
             self._last_output_at, self._quiet_from = seen.last_output_at, self._clock.awake
+
+    def _got_ready(self, problem: str) -> None:
+        self._queue = ""
+        if problem:
+            self._obey()
+            self._leaving = True
+            if self._progress["busy"]:
+                self._fail("node", problem)
+            else:
+                self._actions.append(Log(warning("", problem, "It leaves the run.")))
 
     def _take_request(self, request: Request) -> None:
         self._request = outcome.stronger(self._request, request)
@@ -291,8 +307,13 @@ class Machine:
                 self._conclude(order["verdict"])
             elif self._follower.has_left or self._is_dismissed():
                 self._conclude(self._own_verdict())
+            elif self._queue and order["phase"] in ("prepare", "run") and not self._leaving:
+                pass  # The attempt begins here once the node is ready.
             elif lineup_id(order) != self._lineup:
                 self._begin(order)
+            if self._queue == "has turn" and order["has_turn"] and not self._gets_ready:
+                self._gets_ready = True
+                self._actions.append(events.GetReady())
         if self._progress["busy"]:
             self._end_ranks(self._wanted_ending())
             if order["stacks"] and not self._asked_for_stacks:
@@ -354,6 +375,7 @@ class Machine:
             "progress": self._progress,
             "ports": self._ports,
             "faults": self._faults[:],
+            "queue": self._queue,
             "request": self._request,
             "leaving": self._leaving,
             "has_verdict": self._verdict is not None,
@@ -403,7 +425,7 @@ class Machine:
         unconfirmed = (
             self.head.attempt.unconfirmed if self.head else {self._follower.head_name: left}
         )
-        if not self._job["on_exit"]:
+        if not (self._job["on_exit"] and self.order["has_turn"]):  # The nodes are another run's.
             self._exit()
         elif left <= 0 or not unconfirmed:
             self.stage = "on_exit"

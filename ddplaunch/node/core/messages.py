@@ -11,6 +11,9 @@ from typing import Literal, TypedDict, Union
 from .order import Order
 from .outcome import End, Request, Stack
 
+# A queued run waits for a node's locks, then has its turn there, and then has been prepared.
+Queue = Literal["waits", "has turn", ""]
+
 
 class Progress(TypedDict):
     """How far one attempt has come on one node."""
@@ -32,6 +35,7 @@ class Report(TypedDict):
     progress: Progress
     ports: list[int]  # Two that are free for this attempt, if the node has node rank 0.
     faults: list[End]  # Of the node itself, in this attempt.
+    queue: Queue
     request: Request
     leaving: bool  # It will take part in no further attempt or election.
     has_verdict: bool

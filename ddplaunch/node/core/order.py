@@ -42,6 +42,7 @@ class Order(TypedDict):
     voters: list[Voters]  # Two while they are being changed: a majority of both is then needed.
     lineup: Lineup
     phase: Phase
+    has_turn: bool  # False while a queued run waits for any of its nodes.
     step: int  # Every member has come this far, and may go on. See `Progress.step`.
     stacks: bool  # Take them before stopping.
     gone: list[int]  # The nodes that have left the run.
@@ -61,6 +62,7 @@ def first_order(job: Job) -> Order:
         "voters": [{"nodes": list(range(len(job["peers"]))), "tie": 0}],
         "lineup": first_lineup(job),
         "phase": "prepare",
+        "has_turn": not job["is_queued"],
         "step": 0,
         "stacks": False,
         "gone": [],

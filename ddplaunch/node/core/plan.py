@@ -24,6 +24,7 @@ class Job(TypedDict):
     name: str
     entry: list[str]  # The script or module, without its arguments.
     has_script: bool  # Whether the program is `launch`, which starts torchrun itself.
+    is_queued: bool
     labels: dict[str, Any]  # Kept with the run, for a launcher that looks for it later.
     peers: list[Peer]  # The nodes, then the spares. The first is the head until it is lost.
     nodes: int
@@ -47,6 +48,19 @@ class Warm(TypedDict):
     sources: list[str]  # The user's files that were found fit for this.
 
 
+class Place(TypedDict):
+    """A run's, in one node's queue."""
+
+    ticket: int
+    locks: list[str]
+    code: str  # The version that it will put in the workdir. Empty without `sync`.
+
+
+class Queued(TypedDict):
+    place: Place
+    setup: str | None
+
+
 class NodePlan(TypedDict):
     index: int  # In `Job.peers`.
     key: str  # Tells this node of this spec from others on the same machine or home folder.
@@ -60,6 +74,7 @@ class NodePlan(TypedDict):
     local_rank_flag: str | None
     env: dict[str, str]  # What ddplaunch worked out. The user's `env` is not in here.
     warm: Warm | None
+    queued: Queued | None
 
 
 class Lineup(TypedDict):

@@ -67,9 +67,9 @@ class Node:
     def is_ready(self) -> bool:
         """For another attempt."""
         report = self.report
-        return bool(
-            report and not (self.is_silent or report["progress"]["busy"] or report["leaving"])
-        )
+        if not report or self.is_silent:
+            return False
+        return not (report["progress"]["busy"] or report["leaving"] or report["queue"])
 
     def _take_report(self, report: Report, clock_offset: float, echoes: list[str]) -> None:
         progress = report["progress"]

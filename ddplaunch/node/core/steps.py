@@ -19,8 +19,8 @@ class Steps:
         self._members = members
         self._clock = clock
         self._log = log
-        self._furthest = 0
-        self._waiting_since: float | None = clock.awake  # None once that has been said.
+        self._furthest = -1
+        self._waiting_since: float | None = None  # None once that has been said.
 
     @property
     def reached(self) -> int:

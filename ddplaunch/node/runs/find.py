@@ -15,7 +15,7 @@ from .status import status
 class Found(TypedDict):
     run: str
     key: str
-    phase: str  # "preparing" (a launcher has yet to start it), "running" or "ended".
+    phase: str  # "preparing" (a launcher has yet to start it), "queued", "running" or "ended".
     peers: list[str]
     entry: list[str]
     labels: dict[str, Any]
@@ -56,7 +56,7 @@ def _describe(session: Session, where: Layout, is_live: bool) -> Found:
     return {
         "run": where.run,
         "key": where.key,
-        "phase": phase,
+        "phase": "queued" if phase == "running" and state.get("is_queued") else phase,
         "peers": state.get("peers", []),
         "entry": state.get("entry", []),
         "labels": state.get("labels", {}),

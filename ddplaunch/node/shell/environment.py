@@ -46,8 +46,8 @@ def login_variables(session: Session) -> dict[str, str]:
     return _log_in(session, None)[0]
 
 
-def job_limits(session: Session) -> limits.Limits:
-    return limits.Limits(_log_in(session, session.settings["activate"])[2])
+def job_limits(session: Session, prepared: bool = True) -> limits.Limits:
+    return limits.Limits(_log_in(session, session.settings["activate"] if prepared else None)[2])
 
 
 def expand(name: str, text: str, variables: dict[str, str], strict: bool = True) -> str:

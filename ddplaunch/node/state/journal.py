@@ -43,6 +43,7 @@ class State(TypedDict, total=False):
     labels: dict[str, Any]
     boot: str
     guard: list[int]
+    is_queued: bool  # Until its turn has come on every node.
     attempt: int
     overview: Overview
     ranks: list[list[int]]  # That attempt's processes here, as identities.

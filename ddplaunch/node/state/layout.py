@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-STATE_VARIABLE = "DDPLAUNCH_STATE"  # Set in an image's container, which has another home.
+STATE_VARIABLE = "DDPLAUNCH_FOLDER"  # Set in an image's container, which has another home.
 
 
 def state_folder() -> str:

@@ -36,12 +36,12 @@ class Conflict(TypedDict):
 
 def claim(session: Session, run: str, locks: list[str]) -> list[Conflict]:
     """Take whichever of `locks` are free, for as long as this session or its supervisor lives."""
-    bound = sockets.owners(_PREFIX)
+    owners = bound()
     taken = []
     for lock in locks:
-        if all(holder == run for holder, _ in _marks(lock, bound, os.getuid())):
+        if all(holder == run for holder, _ in _marks(lock, owners, os.getuid())):
             with suppress(OSError):
-                _bind(session, _lock_address(lock))
+                _bind(session, lock_address(lock))
                 mark(session, run, lock)
                 taken.append(lock)
     refused = [lock for lock in locks if lock not in taken]
@@ -62,33 +62,43 @@ def release(session: Session, locks: list[str]) -> None:
 
 def peek(session: Session, locks: list[str]) -> list[Conflict]:
     """Who holds each of `locks`."""
-    bound = sockets.owners(_PREFIX)
-    conflicts: list[Conflict] = []
-    for lock in locks:
-        owner = bound.get(_lock_address(lock), os.getuid())
-        runs = sorted({run for run, _ in _marks(lock, bound, owner)})
-        if runs or _lock_address(lock) in bound:
-            conflicts += [{"lock": lock, "run": run, "user": _name(owner)} for run in runs or [""]]
-    return conflicts
+    owners = bound()
+    return [conflict for lock in locks for conflict in conflicts(lock, owners)]
+
+
+def conflicts(lock: str, owners: sockets.Owners) -> list[Conflict]:
+    owner = owners.get(lock_address(lock), os.getuid())
+    runs = sorted({run for run, _ in _marks(lock, owners, owner)})
+    if not runs and lock_address(lock) in owners:
+        runs = [""]
+    return [{"lock": lock, "run": run, "user": user_name(owner)} for run in runs]
+
+
+def bound() -> sockets.Owners:
+    return sockets.owners(_PREFIX)
 
 
 def mark(session: Session, run: str, lock: str) -> None:
     """Appear among the `holders` of `lock`, without excluding anyone."""
-    _bind(session, f"{_address(lock)}/{run}/{os.getpid()}")
+    _bind(session, mark_address(run, lock))
+
+
+def mark_address(run: str, lock: str) -> str:
+    return f"{_address(lock)}/{run}/{os.getpid()}"
 
 
 def holders(lock: str) -> list[str]:
     """This user's runs that have marked `lock`."""
-    return sorted({run for run, _ in _marks(lock, sockets.owners(_PREFIX), os.getuid())})
+    return sorted({run for run, _ in _marks(lock, bound(), os.getuid())})
 
 
-def everyones_runs(lock: str) -> list[Conflict]:
+def everyones_runs(lock: str, owners: sockets.Owners | None = None) -> list[Conflict]:
     """The runs that have marked `lock`. Another user's count only while they have a supervisor."""
-    bound = sockets.owners(_PREFIX)
+    owners = bound() if owners is None else owners
     return [
-        {"lock": lock, "run": run, "user": _name(user)}
-        for user in sorted(set(bound.values()))
-        for run in sorted({run for run, _ in _marks(lock, bound, user)})
+        {"lock": lock, "run": run, "user": user_name(user)}
+        for user in sorted(set(owners.values()))
+        for run in sorted({run for run, _ in _marks(lock, owners, user)})
         if user == os.getuid() or _has_supervisor(user)
     ]
 
@@ -107,7 +117,7 @@ def how_to_free(holder: Conflict) -> str:
 
 def evict(session: Session, lock: str, run: str) -> None:
     """End the agent that is preparing `run`, as if its launcher had hung up."""
-    for holder, pid in _marks(lock, sockets.owners(_PREFIX), os.getuid()):
+    for holder, pid in _marks(lock, bound(), os.getuid()):
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
             # The pid may be from another container, and mean another process here.
             if holder == run and words.read().endswith(b"\0ddplaunch\0"):
@@ -156,13 +166,13 @@ def _address(lock: str) -> str:
     return _PREFIX + hashlib.sha256(lock.encode()).hexdigest()[:32]
 
 
-def _lock_address(lock: str) -> str:
+def lock_address(lock: str) -> str:
     """Users share a GPU's lock. A spec's is each user's own, since `~` is."""
     user = os.environ.get(UID_VARIABLE) or os.getuid()
     return _address(f"{lock} of {user}" if lock.startswith(spec_lock("")) else lock)
 
 
-def _name(user: int) -> str:
+def user_name(user: int) -> str:
     if user == os.getuid():
         return ""
     if user in (sockets.UNKNOWN_USER, _NOBODY):

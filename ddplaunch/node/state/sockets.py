@@ -7,10 +7,11 @@ import os
 import socket
 import struct
 from contextlib import suppress
-from typing import Iterator
+from typing import Dict, Iterator
 
 from ..system import sock_diag
 
+Owners = Dict[str, int]
 UNKNOWN_USER = -1
 
 _SHOW_NAME_AND_UID, _NAME, _UID = 0x41, 0, 7

@@ -11,6 +11,7 @@ from ..rpc.session import Session
 from ..shell.limits import Limits
 from ..state.journal import State
 from ..state.layout import Layout
+from ..state.queue import Reservation
 from .shared import Shared
 
 
@@ -29,6 +30,15 @@ class Context(NamedTuple):
     first_state: State
     shared: Shared
     pipes_to_guard: socket.socket  # See `guard.PipeCopies`.
+    reservation: Reservation | None  # For a queued run.
+
+    def renew(self, variables: dict[str, str], python: str | None) -> None:
+        """Take on the job's environment as it is now."""
+        self.variables.clear()
+        self.variables.update({**variables, **self.plan["env"], **self.layout.marks})
+        self.plan["python"] = python or self.plan["python"]
+        if self.plan["is_python"]:
+            self.plan["program"][0] = self.plan["python"]
 
     @property
     def name(self) -> str:

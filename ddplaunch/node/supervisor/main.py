@@ -36,21 +36,30 @@ from .output_pump import OutputPump
 
 if TYPE_CHECKING:
     from .checkpoints import Checkpoints
+    from .turn import Turn
 
 
 def supervise(context: Context, pipes: dict[int, bytes], crash: str | None) -> None:
     """`pipes` and `crash` are what a supervisor before this one has left."""
 
     async def main() -> None:
-        await Supervisor(context, pipes, crash).run()
+        await Supervisor(context, pipes, crash, turn).run()
 
     processes.prctl(processes.PR_SET_NAME, b"ddplaunch-super")
+    turn = None
+    if context.plan["queued"]:
+        from .turn import Turn
+
+        turn = Turn(context)
     asyncio.new_event_loop().run_until_complete(main())
 
 
 class Supervisor:
-    def __init__(self, context: Context, pipes: dict[int, bytes], crash: str | None) -> None:
+    def __init__(
+        self, context: Context, pipes: dict[int, bytes], crash: str | None, turn: Turn | None
+    ) -> None:
         self._context = context
+        self._turn = turn
         self._changed = Condition()
         state = (crash and read_state(context.layout.journal)) or context.first_state
         self._recorder = Recorder(context.layout, context.token, state)
@@ -69,6 +78,7 @@ class Supervisor:
         self._began_at = 0.0
         self._on_exit_killed = False
         self._fetchers = Fetchers()
+        self._tasks: list[asyncio.Task[None]] = []
         self._dropped_by_guard = 0
         # What takes time is done in order, each step after the one before.
         self._steps: asyncio.Queue[Callable[[], Awaitable[None]] | None] = asyncio.Queue()
@@ -77,10 +87,6 @@ class Supervisor:
     async def run(self) -> None:
         context, loop = self._context, asyncio.get_running_loop()
         listeners = context.session.sockets
-        if context.job["checkpoints"]:
-            from .checkpoints import Checkpoints  # With `ssl`, which other runs can do without.
-
-            self._checkpoints = Checkpoints(context, self._hear_copier)
         loop.add_signal_handler(signal.SIGTERM, self._handle, events.ShuttingDown())
         attend = partial(control_server.attend, context.token, self._serve, self._fetchers)
         await asyncio.start_unix_server(attend, sock=listeners["control"])
@@ -88,10 +94,37 @@ class Supervisor:
         ports = [[peer["link_port"], peer["copy_port"]] for peer in context.job["peers"]]
         supervisor_channel.watch(context.session, ports, self._relay_failed)
         loop.run_in_executor(None, retention.prune)
-        self._forks.prepare()
+        if self._turn:
+            self._children.permanent.add(self._turn.pid)
+            self._in_background(self._turn.wait(self._handle))
+        else:
+            self._begin_services()
         tasks = [loop.create_task(self._observe()), loop.create_task(self._take_steps())]
         done, _ = await asyncio.wait([*tasks, self._bug], return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
+
+    def _begin_services(self) -> None:
+        """Those that read the workdir."""
+        if self._context.job["checkpoints"]:
+            from .checkpoints import Checkpoints  # With `ssl`, which other runs can do without.
+
+            self._checkpoints = Checkpoints(self._context, self._hear_copier)
+        self._forks.prepare()
+
+    async def _get_ready(self, turn: Turn) -> None:
+        self._recorder.note({"is_queued": False})
+        if not (problem := await turn.get_ready(self._children)):
+            self._begin_services()
+        self._handle(events.GotReady(problem))
+
+    def _in_background(self, work: Awaitable[None]) -> None:
+        async def run() -> None:
+            try:
+                await work
+            except Exception as bug:
+                self._bug.set_exception(bug)
+
+        self._tasks.append(asyncio.ensure_future(run()))
 
     def _handle(self, event: events.Event) -> None:
         try:
@@ -127,6 +160,9 @@ class Supervisor:
             if action.entry["kind"] == "failure":
                 self._recorder.note({"failures": [action.entry["failure"]]})
             self._recorder.log(action.entry)
+        elif isinstance(action, events.GetReady):
+            assert self._turn
+            self._in_background(self._get_ready(self._turn))
         elif isinstance(action, events.Begin):
             self._begin(*action)
         elif isinstance(action, events.Prepare):
@@ -200,6 +236,8 @@ class Supervisor:
             attempt.close()
 
     async def _conclude(self, verdict: Verdict) -> None:
+        for task in self._tasks:
+            task.cancel()
         self._forks.retire()
         await self._end_torchrun(self._attempt)
         self._recorder.log({"kind": "verdict", "verdict": verdict})

@@ -11,7 +11,7 @@ from ..core.timing import Timing
 from ..relay import keys, supervisor_channel
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment, job_limits
-from ..state import locks
+from ..state import locks, queue
 from ..state.journal import Journal, State
 from ..state.layout import Layout
 from ..state.recorder import make_folder
@@ -85,7 +85,14 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
     if job["checkpoints"]:
         os.makedirs(os.path.join(session.workdir, ".ddplaunch", "checkpoints"), exist_ok=True)
     keys.revoke(plan["key"])
-    locks.mark(session, job["run"], locks.workdir_lock(session))
+    reservation = None
+    if plan["queued"]:
+        state["is_queued"] = True
+        reservation = queue.Reservation(session, job["run"], plan["queued"]["place"])
+    else:
+        locks.mark(session, job["run"], locks.workdir_lock(session))
+    # A queued run's `setup` has yet to run, so its `activate` may fail now.
+    is_prepared = not (plan["queued"] and plan["queued"]["setup"])
     session.sockets["control"] = control = socket.socket(socket.AF_UNIX)
     control.bind("\0" + layout.control)
     control.listen(128)
@@ -98,8 +105,8 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
         plan=plan,
         timing=Timing.of(job),
         layout=layout,
-        variables={**job_environment(session).variables, **plan["env"], **layout.marks},
-        limits=job_limits(session),
+        variables={},
+        limits=job_limits(session, is_prepared),
         hook_files={**hooks, **script_hooks.FILES},
         secret=secret.encode(),
         credentials=credentials,
@@ -107,7 +114,9 @@ def start(session: Session, job: Job, plan: NodePlan, secret: str, credentials: 
         first_state=state,
         shared=Shared.allocate(),
         pipes_to_guard=to_guard,
+        reservation=reservation,
     )
+    context.renew(job_environment(session, is_prepared).variables, None)
     detached, tell = os.pipe()
     if os.fork() == 0:
         try:

@@ -46,6 +46,7 @@ class LaunchDetails:
     commands: Sequence[object]
     forwarded: Sequence[str]  # The names in `pass_env` that had a value.
     concealed: Sequence[str] = ()  # Those that the stored spec has as `<NAME>`.
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,17 @@ class Manifest:
     spec: dict[str, Any]  # Validating it is slow, so `Record.spec` does that when asked.
     keys: dict[str, str]  # Each node's `identity.node_key`.
     launch: LaunchDetails | None  # None if a command such as `status` made the record.
+    labels: dict[str, Any]  # In that case, what the nodes said of the run.
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
         details = {f.name: stored[f.name] for f in fields(LaunchDetails) if f.name in stored}
-        return cls(stored["spec"], stored["keys"], LaunchDetails(**details) if details else None)
+        return cls(
+            stored["spec"],
+            stored["keys"],
+            LaunchDetails(**details) if details else None,
+            stored.get("labels", {}),
+        )
 
 
 class Record:
@@ -80,9 +87,10 @@ class Record:
         diff: str = "",
         listener: Listener = ignore,
         launch: LaunchDetails | None = None,
+        labels: dict[str, Any] | None = None,
     ) -> Record:
         record = cls(Path(spec.folder, ".ddplaunch", run), listener)
-        details = asdict(launch) if launch else {}
+        details = asdict(launch) if launch else {"labels": labels or {}}
         text = json.dumps(
             {"format": FORMAT, "id": run, "spec": asdict(spec), "keys": keys, **details}, indent=1
         )
@@ -125,6 +133,17 @@ class Record:
     @property
     def launch(self) -> LaunchDetails | None:
         return self._manifest.launch
+
+    @property
+    def owner(self) -> str:
+        return self.launch.owner if self.launch else self._manifest.labels.get("owner", "")
+
+    @property
+    def arguments(self) -> list[str]:
+        """The words of `run`, or `launch` with its arguments."""
+        spec = self._manifest.spec
+        own = [spec["launch"], *spec["launch_args"]] if spec.get("launch") else spec["run"]
+        return list(self._manifest.labels.get("run", own))
 
     @cached_property
     def spec(self) -> Spec:

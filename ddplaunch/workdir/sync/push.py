@@ -102,7 +102,7 @@ def rehearse(
     overwrite: bool = False,
     confirm: Callable[[str], bool] | None = None,
     replaced: Collection[str] = (),
-) -> None:
+) -> tuple[Tree, Changes]:
     """Raise what `push` would, once the runs in `replaced` have stopped, but change no file.
 
     A later `push` of the same `scan` does not ask about the upload's size again.
@@ -110,6 +110,7 @@ def rehearse(
     with _locked(scan, agents, listener) as surveys:
         tree, changes = _plan(scan, surveys, listener, overwrite, confirm, replaced)
         each(lambda agent: refuse_if_full(scan, tree, agent, changes[agent]), changes)
+    return tree, union(changes.values())
 
 
 def _plan(

@@ -34,6 +34,7 @@ class Node:
     def __init__(self, history, index):
         self.history, self.index = history, index
         self.name = history.job["peers"][index]["name"]
+        self.has_turn = not history.job["is_queued"]
         self.machine = self.new_machine()
         self.progress = None
         self.attempt = self.last_started = -1
@@ -46,7 +47,13 @@ class Node:
 
     def new_machine(self):
         history = self.history
+        if history.job["is_queued"]:
+            history.at(history.now + history.random.uniform(0, 5), self.take_turn)
         return Machine(history.job, self.index, TIMING, history.now, itertools.count(1))
+
+    def take_turn(self):
+        self.has_turn = True
+        self.handle(events.TurnCame())
 
     @property
     def is_working(self):
@@ -80,6 +87,9 @@ class Node:
         history, kind = self.history, type(action)
         if kind is events.Send:
             history.send(self.index, *action)
+        elif kind is events.GetReady:
+            problem = "setup failed" * (history.random.random() < history.bad_setups)
+            history.at(history.now + history.random.random(), self.handle, events.GotReady(problem))
         elif kind is events.Begin:
             self.begin(*action)
         elif kind is events.Start:
@@ -109,6 +119,7 @@ class Node:
     def start(self, lineup):
         history = self.history
         assert history.lineups.setdefault(self.attempt, lineup) == lineup, "two lineups"
+        assert self.has_turn, "it starts on another run's node"
         assert self.attempt > self.last_started, "an attempt was started twice"
         self.last_started = self.attempt
         resumed = history.resumed.setdefault(self.attempt, self.restored)
@@ -166,6 +177,8 @@ class History:
             "on_exit": chance.choice(["true", "true", None]),
             "checkpoints": chance.choice([[], ["out"]]),
             "echoes": [],
+            "has_script": False,
+            "is_queued": bool(faults) and seed % 8 == 7,
             **job,
         }
         self.now = 0.0
@@ -173,6 +186,7 @@ class History:
         self.shortest = 0.1  # The share of that after which some ranks are done.
         self.lineups, self.finished, self.on_exits = {}, set(), []
         self.injected = []
+        self.bad_setups = 0.1 if faults else 0
         self.resumed, self.heads = {}, {0: 0}  # Snapshots by attempt, and heads by term.
         self._queue, self._numbers = [], itertools.count()
         self._held = {}  # By sender and receiver: until when, and whether messages are lost.
@@ -269,11 +283,17 @@ class History:
             assert {(attempt, index) for index in self.lineups[attempt]["members"]} <= self.finished
         if state == "stopped":
             assert any(fault in outcome.REQUESTS for fault, _ in faults), "nobody asked to stop"
-        if self.job["on_exit"] and not {fault for fault, _ in faults} & {
-            "power",
-            "crash",
-            "kill",
-            "replace",
-        }:
+        had_turn = all(node.machine.order["has_turn"] for node in self.nodes)
+        if (
+            self.job["on_exit"]
+            and had_turn
+            and not {fault for fault, _ in faults}
+            & {
+                "power",
+                "crash",
+                "kill",
+                "replace",
+            }
+        ):
             assert self.on_exits, "on_exit was not run"
         return final[0]

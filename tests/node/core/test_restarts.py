@@ -4,6 +4,7 @@ from ddplaunch.node.core import outcome, restarts
 from ddplaunch.node.core.order import first_order
 
 JOB = {
+    "is_queued": False,
     "peers": [{"name": f"gpu{n}"} for n in range(5)],
     "nodes": 3,
     "min_nodes": 2,

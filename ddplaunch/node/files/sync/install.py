@@ -59,12 +59,18 @@ def from_launcher(session: Session) -> Iterator[bytes]:
         session.send({"stop": False})
 
 
-def install(session: Session, chunks: Iterator[bytes]) -> Receipt | None:
-    """None if the archive was cut short, and so nothing has changed."""
+def install(session: Session, chunks: Iterator[bytes], is_whole: bool = False) -> Receipt | None:
+    """None if the archive was cut short, and so nothing has changed.
+
+    One that `is_whole` has every file of its version, so any other was deleted.
+    """
     workdir = workdirs[session]
     archive = io.BufferedReader(_Decompressor(chunks), BLOCK)
     try:
-        installation = _Installation(workdir, json.loads(archive.readline()))
+        order: Order = json.loads(archive.readline())
+        if is_whole:
+            order["remove"] = list(workdir.signatures.keys() - order["put"] - set(order["forget"]))
+        installation = _Installation(workdir, order)
         installation.stage(archive)
     except EOFError:
         return None

@@ -92,6 +92,9 @@ class Workdir:
             self.version = ""
             self.save()
 
+    def recorded_version(self) -> str:
+        return str((self._read("record") or {}).get("version"))
+
     def note_intent(self, writes: dict[str, str]) -> None:
         """If we are killed while making `writes`, the next sync must not take them for edits."""
         self._write("intent", writes)

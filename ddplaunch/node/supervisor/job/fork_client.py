@@ -42,9 +42,15 @@ class ForkClient:
         self._channel: socket.socket | None = None  # Once it is ready to fork.
         self._importing: asyncio.Task[None] | None = None
         self._import_output = {"stderr": Source("torchrun", 0)}
-        self._variables = dict(context.variables)
-        if context.job["peers"][context.plan["index"]]["procs"] > 1:
-            self._variables.setdefault("OMP_NUM_THREADS", "1")  # As torchrun will.
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        context = self._context
+        has_several = context.job["peers"][context.plan["index"]]["procs"] > 1
+        return {
+            **({"OMP_NUM_THREADS": "1"} if has_several else {}),
+            **context.variables,
+        }  # As torchrun.
 
     def prepare(self) -> None:
         """Start a fork server, unless there is one or this node starts cold."""

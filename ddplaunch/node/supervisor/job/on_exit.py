@@ -9,6 +9,7 @@ from ...core import outcome
 from ...core.entries import notice
 from ...core.outcome import Verdict
 from ...core.timing import ON_EXIT_TIMEOUT
+from ...state import queue
 from ...system.condition import Condition
 from ..context import Context
 from ..output_pump import Source
@@ -50,6 +51,7 @@ def _variables(context: Context, verdict: Verdict) -> dict[str, str]:
         "DDPLAUNCH_EXIT_CODE": str(outcome.EXIT_CODES[verdict["state"]]),
         "DDPLAUNCH_VERDICT": outcome.summarise(verdict).replace("\0", ""),
         "DDPLAUNCH_REPLACED": "1" if verdict["note"] == outcome.REPLACED else "",
+        "DDPLAUNCH_QUEUED": str(queue.count_waiting()),
         "DDPLAUNCH_ATTEMPTS": str(verdict["attempts"]),
         "DDPLAUNCH_FAILED_NODE": culprit["node"] if culprit else "",
         "DDPLAUNCH_FAILED_RANK": "" if rank is None else str(rank),
