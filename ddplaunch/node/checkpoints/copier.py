@@ -12,12 +12,12 @@ from ..core.plan import Job
 from . import manifest as manifests
 from . import spread
 from .folder import Look
+from .lookout import Lookout
 from .manifest import EMPTY
 from .peers import Peers, Trouble, in_background
 from .resuming import Resumption
 from .saves import is_still
 
-POLL = 0.15
 NEVER_STILL = 60.0
 RETRY = 5.0
 SLOW = 3.0
@@ -44,15 +44,22 @@ class Copier:
         self._last_copy_took = 0.0
         self._warned = ""
         self._cancelled = threading.Event()
+        self._news = threading.Event()
+        self._lookout = Lookout(Peers(job, credentials), self._places, self._news)
         in_background(self._run, order.fall_back)
 
     def see(self, reachable: Collection[int]) -> None:
-        self._reachable = reachable
-        self._peers.allow_only(reachable)
+        if reachable != self._reachable:
+            self._reachable = reachable
+            self._peers.allow_only(reachable)
+            self._lookout.see(reachable)
+            self._news.set()
 
     def cancel(self) -> None:
         self._cancelled.set()
         self._peers.allow_only(())
+        self._lookout.close()
+        self._news.set()
 
     def _run(self, fall_back: bool) -> None:
         attempt = self.lineup["attempt"]
@@ -99,13 +106,13 @@ class Copier:
     def _keep_copying(self) -> None:
         spread_over: set[int] = set()
         changing_since = None
-        pause = POLL
-        while not self._cancelled.wait(pause):
-            pause = POLL
+        self._lookout.start()
+        while self._news.wait() and not self._cancelled.is_set():
+            self._news.clear()
             try:
-                looks = self._peers.call_each("look", dict.fromkeys(self._places, ()))
-                current = all(
-                    look and look["snapshots"][:1] == self._snapshots[:1] for look in looks.values()
+                looks = self._lookout.looks()
+                current = looks.keys() == self._places.keys() and all(
+                    look["snapshots"][:1] == self._snapshots[:1] for look in looks.values()
                 )
                 changed = [look for look in looks.values() if current and look["changes"]]
                 changing_since = (changing_since or time.monotonic()) if changed else None
@@ -126,7 +133,8 @@ class Copier:
                     return
                 if set(self._places) <= set(self._reachable):  # Or the user has been told already.
                     self._warn(f"The latest checkpoint is not safe on a second node: {trouble}.")
-                pause = RETRY
+                self._cancelled.wait(RETRY)
+                self._news.set()
 
     def _take_snapshot(self, looks: dict[int, Look]) -> bool:
         """The capture is a second look: if nothing has changed, all were still at once."""

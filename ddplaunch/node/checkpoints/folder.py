@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 import time
 import zipfile
 from contextlib import suppress
-from typing import Callable, NamedTuple, TypedDict
+from io import FileIO
+from typing import Callable, Container, NamedTuple, TypedDict
 
 from ..core.order import Snapshot
 from ..files.signatures import stamp
@@ -17,6 +19,7 @@ from .set_aside import SetAside
 from .store import Store, blocks_of, digest_of, lock
 
 MOMENT = 0.4  # Without a change, after which a save counts as over.
+LONG = 3600.0  # No rest counts for more, so the looks at files that nobody changes are equal.
 
 
 class Known(NamedTuple):
@@ -85,7 +88,7 @@ class Folder:
         self._deleted: list[str] = []  # Likewise, since the last snapshot.
         self.offered = ""  # That snapshot's id, once it is known.
         self._open_at = -float("inf")
-        self._scanned_at, self._scan_interval = time.monotonic(), 0.0
+        self.scanned_at, self._scan_interval = time.monotonic(), 0.0
         new: State = {
             "snapshots": [],
             "place": None,
@@ -111,7 +114,7 @@ class Folder:
 
     def save(self) -> None:
         logs = {"logs": sorted(self._logs.known), "held": sorted(self._logs.held)}
-        self._store.write_json("state", {**self.state, **logs})
+        self._store.write("state", json.dumps({**self.state, **logs}))
 
     def now(self, touch: bool = True) -> int:
         """By the clock that stamps the files, which on a network disk is not ours.
@@ -119,8 +122,11 @@ class Folder:
         It also tells a later supervisor that we were alive until then.
         """
         if touch:
-            with open(self._clock_file, "a"):
+            try:
                 os.utime(self._clock_file)
+            except FileNotFoundError:  # It is new, or the user has removed our folder.
+                self._store.make_folders()
+                FileIO(self._clock_file, "a").close()
         return os.stat(self._clock_file).st_mtime_ns
 
     def ranks_starting(self) -> None:
@@ -140,8 +146,8 @@ class Folder:
         }
 
     def compare(self) -> Difference:
-        began, known = time.monotonic(), self.state["files"]
-        now = self.now()
+        now, known = self.now(), self.state["files"]
+        began = time.monotonic()
         self._clock_offset = now - time.monotonic_ns()
         statuses = walk(self._workdir, self._patterns)
         changed = {
@@ -158,7 +164,7 @@ class Folder:
             self.state["deleted"] = deleted
             self.save()
         self._open_at = began if self._logs.open else self._open_at
-        self._scan_interval, self._scanned_at = began - self._scanned_at, began
+        self._scan_interval, self.scanned_at = began - self.scanned_at, began
         files = {p: at for p, at in times.items() if not stat.S_ISDIR(statuses[p].st_mode)}
         restless = self._restless.among(files, now, int((MOMENT + self._scan_interval) * 1e9))
         restless |= times.keys() & set(map(os.path.dirname, restless))  # A rename changes both.
@@ -180,7 +186,7 @@ class Folder:
             "written": len(jobs.keys() & files),
             "files": len(files),
             "restless": len(restless.intersection(files)),
-            "still_for": 0 if being_written else max((now - resting_since) / 1e9, 1e-9),
+            "still_for": 0 if being_written else min(max((now - resting_since) / 1e9, 1e-9), LONG),
             "busiest": max(
                 being_written or jobs.keys() & files or jobs, key=times.__getitem__, default=""
             ),
@@ -243,9 +249,11 @@ class Folder:
             self.prune(self.state["snapshots"][:1])
         return store.room(next_save)
 
-    def name_stand_ins(self) -> None:
+    def name_stand_ins(self, but_for: Container[str] = ()) -> None:
         stand_ins = {}
         for path, known in (*self.state["files"].items(), *self._captured.items()):
+            if known.content in but_for:
+                continue
             with suppress(OSError):
                 status = os.lstat(f"{self._workdir}/{path}")
                 if stat.S_ISREG(status.st_mode) and stamp(status) == known.stamp:
@@ -363,13 +371,11 @@ class Folder:
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(status.st_mode):
                 return _content(f"{self._workdir}/{path}", status)
-            with open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
-                same = os.path.samestat(status, os.fstat(file.fileno()))
-                content = (
-                    (self._store.add if copy else digest_of)(blocks_of(file, check))
-                    if same
-                    else None
-                )
+            with FileIO(f"{self._workdir}/{path}") as file:
+                if not os.path.samestat(status, os.fstat(file.fileno())):
+                    return None
+                blocks = blocks_of(file, status.st_size, check)
+                content = self._store.add(blocks) if copy else digest_of(blocks)
                 after = os.fstat(file.fileno())  # That the job has deleted it does no harm.
             if (after.st_size, after.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
                 return content
@@ -399,5 +405,5 @@ def _content(path: str, status: os.stat_result) -> str:
         return FOLDER
     if stat.S_ISLNK(status.st_mode):
         return LINK + os.readlink(path)
-    with open(path, "rb", buffering=0) as file:
-        return digest_of(blocks_of(file))
+    with FileIO(path) as file:
+        return digest_of(blocks_of(file, status.st_size))

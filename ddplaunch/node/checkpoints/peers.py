@@ -43,8 +43,12 @@ class Peers:
                 connection.interrupt()
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
+        for index in list(self._connections):
+            self.hang_up(index)
+
+    def hang_up(self, index: int) -> None:
+        if connection := self._connections.pop(index, None):
+            connection.close()
 
     def send(
         self, index: int, method: str, *arguments: object, timeout: float
@@ -69,8 +73,7 @@ class Peers:
                 self.send(index, method, *arguments, timeout=timeout).receive()
             )
         except OSError as failure:
-            if connection := self._connections.pop(index, None):
-                connection.close()
+            self.hang_up(index)
             raise Trouble(f"{self.name(index)} cannot be reached ({failure})") from failure
         if error:
             raise Trouble(f"on {self.name(index)}: {error}")

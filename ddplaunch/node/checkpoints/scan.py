@@ -8,6 +8,7 @@ import re
 import stat
 import time
 from contextlib import suppress
+from io import FileIO
 from typing import Container, Iterable, NamedTuple
 
 from ..files.writers import Writers
@@ -16,8 +17,8 @@ MOST_FILES = 200_000
 OPEN_TEXT_IS_LOG, OPEN_BINARY_IS_LOG = 2.0, 60.0  # For a new file, after so many seconds.
 RESTLESS_CHANGES = 8
 FASTEST_LOG = 100e3  # Bytes a second. A binary file that grows faster is being saved.
+_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 _TEXT_NAME = re.compile(r"\.(txt|csv|tsv|jsonl|out|err|lock)$")
-_LOG_NAME = re.compile(r"\.(log|wandb)$|tfevents[^/]*$")
 
 
 class TooManyFiles(OSError):
@@ -34,18 +35,24 @@ def walk(workdir: str, patterns: list[str]) -> dict[str, os.stat_result]:
         else:
             matches = glob.glob(os.path.join(glob.escape(workdir), pattern), recursive=True)
             waiting += [(os.path.relpath(match, workdir), False) for match in matches]
+    user = os.geteuid()
     while waiting:
         path, follow = waiting.pop()
         if path in found or path.rpartition("/")[2].startswith(".ddplaunch"):
             continue
-        with suppress(FileNotFoundError, NotADirectoryError):  # The job is rotating them.
-            status = os.stat(f"{workdir}/{path}", follow_symlinks=follow)
-            if not (stat.S_ISLNK(status.st_mode) or os.access(f"{workdir}/{path}", os.R_OK)):
+        full = f"{workdir}/{path}"
+        try:
+            status = os.stat(full, follow_symlinks=follow)
+            kind = stat.S_IFMT(status.st_mode)
+            is_own = status.st_uid == user and status.st_mode & stat.S_IRUSR
+            if not (is_own or kind == stat.S_IFLNK or os.access(full, os.R_OK)):
                 continue  # It is not the job's, like a volume's lost+found.
-            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            if kind in _KINDS:
                 found[path] = status
-            if stat.S_ISDIR(status.st_mode):
-                waiting += [(f"{path}/{name}", False) for name in os.listdir(f"{workdir}/{path}")]
+            if kind == stat.S_IFDIR:
+                waiting += [(f"{path}/{name}", False) for name in os.listdir(full)]
+        except (FileNotFoundError, NotADirectoryError):  # The job is rotating them.
+            continue
         if len(found) > MOST_FILES:
             raise TooManyFiles(f"`checkpoints` takes up to {MOST_FILES:,} files")
     return found
@@ -100,14 +107,15 @@ class Logs:
         return seconds > OPEN_BINARY_IS_LOG and size < FASTEST_LOG * seconds
 
     def __contains__(self, path: str) -> bool:
-        return path in self.known or bool(_LOG_NAME.search(path))
+        is_named_so = path.endswith((".log", ".wandb")) or "tfevents" in path.rpartition("/")[2]
+        return is_named_so or path in self.known
 
     def _grown(self, path: str, status: os.stat_result) -> _Growth:
         before = self._growth.get(path)
         if before and (before.inode, before.size) == (status.st_ino, status.st_size):
             return before
         end, times = b"", 0
-        with suppress(OSError), open(f"{self._workdir}/{path}", "rb", buffering=0) as file:
+        with suppress(OSError), FileIO(f"{self._workdir}/{path}") as file:
 
             def ending(size: int) -> bytes:
                 return os.pread(file.fileno(), min(size, 256), max(size - 256, 0))

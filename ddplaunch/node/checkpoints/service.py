@@ -13,14 +13,15 @@ from typing import Any, Callable
 from ..core.order import Snapshot
 from ..core.plan import Job
 from ..files import transfer
-from .folder import Folder, Look
+from .folder import MOMENT, Folder, Look
 from .manifest import Changes, Manifest, all_versions, contents, last_sequence, seen_from
 from .peers import LONGEST_CALL, Peers, at_once, in_background
 from .store import Store
 
-SCAN_PAUSE = 0.1
+PAUSE, PAUSE_IN_A_SAVE = 0.25, 0.1  # Between scans, at least.
 SCAN_SHARE = 0.02  # Of a core.
 LONGEST_PAUSE_IN_A_SAVE = 1.5
+LONGEST_SILENCE = 30.0
 
 
 class Service:
@@ -38,6 +39,7 @@ class Service:
         self._turn = threading.Lock()  # For the folder.
         self._wake = threading.Event()
         self._look: Look | OSError | None = None
+        self._looked = threading.Condition()
         self._next_save = 0  # Its likely size.
         self._fetching: Peers | None = None
         self._has_ranks = self._has_captured = self._unsaved = self._closing = False
@@ -87,22 +89,39 @@ class Service:
                 try:
                     self._keep_up()
                     if self._has_ranks:
-                        self._look = self._folder.look(self._folder.compare())
+                        self._publish(self._folder.look(self._folder.compare()))
                 except OSError as error:
-                    self._look = error
+                    self._publish(error)
             if closing:
                 self._store.close()
                 return
-            pause = max(SCAN_PAUSE, (time.thread_time() - began) / SCAN_SHARE)
-            is_saving = isinstance(self._look, dict) and self._look["changes"]
-            self._wake.wait(min(pause, LONGEST_PAUSE_IN_A_SAVE) if is_saving else pause)
+            self._pause((time.thread_time() - began) / SCAN_SHARE)
             self._wake.clear()
+
+    def _pause(self, thrifty: float) -> None:
+        look = self._look
+        if not (isinstance(look, dict) and look["changes"]):
+            self._wake.wait(max(PAUSE, thrifty))
+            return
+        pause = min(max(PAUSE_IN_A_SAVE, thrifty), LONGEST_PAUSE_IN_A_SAVE)
+        until_still = MOMENT - look["still_for"] - (time.monotonic() - self._folder.scanned_at)
+        if 0 < look["still_for"] <= MOMENT and until_still < pause:
+            # This takes no scan of its own, since the capture fails if anything has changed.
+            if not self._wake.wait(until_still) and self._look is look:
+                self._publish({**look, "still_for": MOMENT + 0.001})
+            pause = max(pause - max(until_still, 0), PAUSE_IN_A_SAVE)
+        self._wake.wait(pause)
+
+    def _publish(self, look: Look | OSError | None) -> None:
+        with self._looked:
+            if look != self._look:
+                self._look = look
+                self._looked.notify_all()
 
     def _keep_up(self) -> None:
         folder, snapshots = self._folder, self.snapshots
-        if self._has_ranks or self._unsaved:
-            self._store.make_folders()  # The user may have removed them.
         if self._unsaved:
+            self._store.make_folders()  # The user may have removed them.
             self._unsaved = False
             folder.save()
             if not self._has_ranks:
@@ -115,7 +134,8 @@ class Service:
             self._has_captured = False
             folder.prune(snapshots)
         elif self._has_ranks:
-            folder.make_room(0, self._next_save)
+            with suppress(FileNotFoundError):  # The scan makes our folder anew.
+                folder.make_room(0, self._next_save)
 
     def _listen(self) -> None:
         while True:
@@ -125,7 +145,7 @@ class Service:
     def _serve(self, connection: transfer.Connection) -> None:
         methods: dict[str, Callable[..., Any]] = {
             "manifest": lambda snapshot: self._store.manifest(snapshot),
-            "look": self._latest_look,
+            "next_look": self._next_look,
             "look_now": self._look_now,
             "capture": self._capture,
             "offer": self._offer,
@@ -138,8 +158,8 @@ class Service:
                 method, arguments = json.loads(connection.receive())
                 if method == "send":
                     self._open()
-                    for content, size in arguments[0]:
-                        connection.send_stream(self._store.read(content, size))
+                    for message in self._store.send(arguments[0]):
+                        connection.send(message)
                     continue
                 try:
                     self._open()
@@ -151,10 +171,13 @@ class Service:
                     answer = [None, f"a bug in ddplaunch, {bug!r}"]
                 connection.send(json.dumps(answer).encode())
 
-    def _latest_look(self) -> Look | None:
-        if isinstance(self._look, OSError):
-            raise self._look
-        return self._look
+    def _next_look(self, last: Look | None) -> Look | None:
+        """It waits for news, but not for ever, since the head may have hung up."""
+        with self._looked:
+            self._looked.wait_for(lambda: self._look != last, LONGEST_SILENCE)
+            if isinstance(self._look, OSError):
+                raise self._look
+            return self._look
 
     def _look_now(self) -> Look:
         with self._turn:
@@ -167,23 +190,25 @@ class Service:
                 raise OSError(errno.ECANCELED, "The run has ended")
 
         with self._turn:
+            self._store.make_folders()
             self._folder.offered, self._has_captured = "", True
             if self._folder.state["snapshots"]:  # What an abandoned snapshot has left.
                 self._folder.prune(self._folder.state["snapshots"])
             return self._folder.capture(token, jobs, check)
 
-    def _offer(self, snapshot: str, manifest: Manifest) -> tuple[list[str], int]:
-        """Which of its contents are here, and how many bytes of the others there is room for."""
+    def _offer(self, snapshot: str, text: str) -> tuple[list[str], int]:
+        """Which of a manifest's contents are here, and how many more bytes there is room for."""
+        manifest: Manifest = json.loads(text)
         with self._turn:
             self._store.make_folders()
-            self._folder.name_stand_ins()
+            self._folder.name_stand_ins(but_for=self._store.copies())
             self._next_save = manifest["saved_bytes"]
             sizes, held = contents(all_versions(manifest)), self._store.held()
             needed = sum(size for content, size in sizes.items() if content not in held)
             room = self._folder.make_room(needed, self._next_save)
-            self._store.write_json(f"manifests/{snapshot}", manifest)
+            self._store.add_manifest(snapshot, text, sizes.keys())
             self._folder.offered = snapshot
-            return sorted(self._store.held() & sizes.keys()), room
+            return list(self._store.held() & sizes.keys()), room
 
     def _fetch(self, sources: dict[str, list[tuple[str, int]]]) -> None:
         """From all sources at once. Each passes a content on as it gets it."""
@@ -196,8 +221,7 @@ class Service:
             wanted = sources[str(source)]
             try:
                 connection = peers.send(source, "send", wanted, timeout=transfer.STALL_TIMEOUT)
-                for content, _ in wanted:
-                    self._store.receive(content, connection.receive_stream())
+                self._store.receive(wanted, connection.receive)
             except OSError:
                 peers.allow_only(())
                 raise
@@ -224,6 +248,7 @@ class Service:
             aside = self._folder.restore(
                 seen_from(manifest, place), snapshots, place, attempt, check
             )
-            self._look, self._folder.offered, self._has_captured = None, "", False
+            self._publish(None)
+            self._folder.offered, self._has_captured = "", False
             self._folder.prune(snapshots)
             return aside

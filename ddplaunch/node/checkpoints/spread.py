@@ -5,6 +5,7 @@ Each content passes along a chain of nodes, so a node sends it once however many
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from typing import Collection
 
@@ -21,11 +22,12 @@ class Incomplete(Trouble):
 def for_safety(peers: Peers, nodes: Collection[int], snapshot: str, manifest: Manifest) -> None:
     """To the next nodes that have room. Raises Trouble unless each content is then on two."""
     held, room = _offer(peers, nodes, snapshot, manifest)
+    after = {first: sorted(held, key=lambda node: (node < first, node)) for first in held}
     chains = {}
     for content, size in contents(all_versions(manifest)).items():
         holders = _holders(held, content)
         chains[content] = chain = holders[:1]
-        for node in sorted(held, key=lambda node: (node < chain[0], node)):
+        for node in after[chain[0]]:
             if node not in holders and len(holders) < COPIES and room[node] >= size:
                 room[node] -= size
                 holders.append(node)
@@ -45,7 +47,7 @@ def for_members(
     """The chains that bring each member all that it will see at its place."""
     held, room = _offer(peers, nodes, snapshot, manifest)
     for node in places.keys() - held.keys():  # This time its error is raised.
-        found, room[node] = peers.call(node, "offer", snapshot, manifest)
+        found, room[node] = peers.call(node, "offer", snapshot, json.dumps(manifest))
         held[node] = set(found)
     chains: dict[str, list[int]] = {}
     for node, place in places.items():
@@ -68,7 +70,7 @@ def size_of(manifest: Manifest, chains: dict[str, list[int]]) -> int:
 def _offer(
     peers: Peers, nodes: Collection[int], snapshot: str, manifest: Manifest
 ) -> tuple[dict[int, set[str]], dict[int, int]]:
-    answers = peers.call_any(nodes, "offer", snapshot, manifest)
+    answers = peers.call_any(nodes, "offer", snapshot, json.dumps(manifest))
     held = {node: set(found) for node, (found, _) in answers.items()}
     return held, {node: room for node, (_, room) in answers.items()}
 

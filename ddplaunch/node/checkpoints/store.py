@@ -1,7 +1,8 @@
 """Our copies on one node: manifests, and each file's content under its digest.
 
 Where room is short, a file of the job's own stands in for the copy of it. The job may rewrite that
-file at any time, and a loss of power may damage a copy, so whatever is read here is verified.
+file at any time, and a loss of power may damage a copy, so whatever is read here is verified,
+except a copy that is passed on as soon as it is made.
 """
 
 from __future__ import annotations
@@ -9,17 +10,21 @@ from __future__ import annotations
 import errno
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import threading
-from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, Callable, Collection, Iterable, Iterator
+import time
+from contextlib import suppress
+from io import FileIO
+from typing import Any, Callable, Collection, Iterable, Iterator
 
 from .manifest import Manifest, all_versions, contents
 
-BLOCK = 1 << 20
+BLOCK = 1 << 18  # It stays in the processor's cache from one step to the next.
 UNANNOUNCED = 15.0  # How long a content is waited for that nobody has told us to fetch.
+SIGN_OF_LIFE = 1.0  # How often a sender that waits for its own source says so.
 
 
 class Store:
@@ -30,6 +35,9 @@ class Store:
         self._changed = threading.Condition()
         self._expected: Collection[str] = ()
         self._arriving: dict[str, str] = {}  # Where each is growing.
+        self._fresh: set[str] = set()  # Copied since the last pruning, and not yet passed on.
+        self._named: dict[str, Collection[str]] = {}  # The contents of some of the manifests.
+        self._drafts = map(f"{os.urandom(8).hex()}-{{}}".format, itertools.count())
         shutil.rmtree(f"{self.folder}/partial", ignore_errors=True)
         self.make_folders()
 
@@ -48,15 +56,18 @@ class Store:
             return json.load(file)
         return None
 
-    def write_json(self, name: str, value: object) -> None:
-        with self._partial() as (file, path):
-            file.write(json.dumps(value).encode())
-            file.flush()
-            os.replace(path, f"{self.folder}/{name}")
+    def write(self, name: str, text: str) -> None:
+        with self._draft() as draft:
+            draft.write(text.encode())
+            draft.keep_as(f"{self.folder}/{name}")
 
     def manifest(self, snapshot: str) -> Manifest | None:
         manifest: Manifest | None = self.read_json(f"manifests/{snapshot}")
         return manifest
+
+    def add_manifest(self, snapshot: str, text: str, named: Collection[str]) -> None:
+        self.write(f"manifests/{snapshot}", text)
+        self._named[snapshot] = named
 
     def held(self) -> set[str]:
         return self.copies() | self.stand_ins.keys()
@@ -74,63 +85,70 @@ class Store:
 
     def add(self, blocks: Iterable[bytes]) -> str:
         digest = hashlib.sha256()
-        with self._partial() as (file, path):
+        with self._draft() as draft:
             for block in blocks:
                 digest.update(block)
-                file.write(block)
-            file.flush()
-            os.replace(path, self._path(digest.hexdigest()))
-        return digest.hexdigest()
+                draft.write(block)
+            content = digest.hexdigest()
+            self._fresh.add(content)
+            draft.keep_as(self._path(content))
+        return content
 
     def expect(self, wanted: Collection[str]) -> None:
         """Others may ask for these before they have arrived here."""
-        with self._changed:
-            self._expected = wanted
-            self._changed.notify_all()
+        self._expected = wanted
 
-    def receive(self, content: str, blocks: Iterable[bytes]) -> None:
-        with self._partial() as (file, path):
-            self._announce(content, path)
-            try:
-                for block in blocks:
-                    file.write(block)
-                    file.flush()
-                    self._announce(content, path)
-                os.replace(path, self._path(content))
-            finally:
-                self._announce(content, None)
+    def send(self, wanted: Iterable[tuple[str, int]]) -> Iterator[bytes]:
+        """Messages that hold these contents end to end. An empty one means that more will come."""
+        waiting: list[bytes] = []
+        length, sent_at = 0, time.monotonic()
+        for content, size in wanted:
+            for block in self._read(content, size, to_pass_on=True):
+                if block:
+                    waiting.append(block)
+                    length += len(block)
+                # Nothing is held back while we wait, since our source may be waiting for it.
+                pauses = not block and (waiting or time.monotonic() - sent_at >= SIGN_OF_LIFE)
+                if pauses or length >= BLOCK:
+                    yield b"".join(waiting)
+                    waiting, length, sent_at = [], 0, time.monotonic()
+        if waiting:
+            yield b"".join(waiting)
 
-    def read(self, content: str, size: int) -> Iterator[bytes]:
-        """Its blocks, even while it is arriving here. The last comes only if all is well."""
-        with self._changed:
-            while not (file := self._open(content)):
-                if not self._changed.wait(UNANNOUNCED) and content not in self._expected:
-                    raise FileNotFoundError(errno.ENOENT, "A copy of a checkpoint is missing")
-            # What is just arriving has been verified by the node where its chain began.
-            digest = None if content in self._arriving else hashlib.sha256()
-        with file:
-            while size:
-                self._await_more(content, file)
-                block = file.read(min(size, BLOCK))
-                size -= len(block)
-                if digest:
-                    digest.update(block)
-                if not block or (digest and not size and digest.hexdigest() != content):
-                    self.discard([content])
-                    raise OSError(errno.EIO, "A copy of a checkpoint was damaged")
-                yield block
+    def receive(self, wanted: Iterable[tuple[str, int]], message: Callable[[], bytes]) -> None:
+        """What another node's `send` gives. Those who wait for it are woken once a message."""
+        rest = memoryview(b"")
+        try:
+            for content, size in wanted:
+                with self._draft() as draft:
+                    try:
+                        while size:
+                            if not rest:
+                                self._arriving[content] = draft.path
+                                self._wake_readers()
+                                rest = memoryview(message())
+                            piece, rest = rest[:size], rest[size:]
+                            draft.write(piece)
+                            size -= len(piece)
+                        self._fresh.add(content)
+                        draft.keep_as(self._path(content))
+                    finally:
+                        if self._arriving.get(content) == draft.path:  # Or a later fetch has it.
+                            self._arriving.pop(content, None)
+        finally:
+            self._wake_readers()
 
     def copy_out(self, content: str, size: int, target: str) -> None:
         """Without the room for another copy, ours is moved there."""
         path = self._path(content)
         # With a second link, it is also a file that was set aside, which the job must not rewrite.
         if self.room(size) < size and os.path.exists(path) and os.stat(path).st_nlink == 1:
-            for _ in self.read(content, size):
+            for _ in self._read(content, size):
                 pass
             shutil.move(path, target)
         else:
             with open(target, "wb") as file:
-                file.writelines(self.read(content, size))
+                file.writelines(self._read(content, size))
 
     def keep(self, content: str, path: str) -> None:
         """`path` is about to go, or has been set aside. It may be all that we have of `content`."""
@@ -145,9 +163,13 @@ class Store:
     def prune(self, snapshots: Collection[str], also: Collection[str]) -> None:
         """Keep only what these snapshots name, and the contents in `also`."""
         kept = set(also)
+        self._fresh.clear()
+        self._named = {name: named for name, named in self._named.items() if name in snapshots}
         for name in os.listdir(f"{self.folder}/manifests"):
             if name not in snapshots:
                 os.unlink(f"{self.folder}/manifests/{name}")
+            elif name in self._named:
+                kept.update(self._named[name])
             elif manifest := self.manifest(name):
                 kept.update(contents(all_versions(manifest)))
         self.discard(self.copies() - kept)
@@ -155,43 +177,91 @@ class Store:
     def _path(self, content: str) -> str:
         return f"{self.folder}/contents/{content}"
 
-    def _open(self, content: str) -> BinaryIO | None:
-        for path in (
-            self._arriving.get(content, ""),
-            self._path(content),
-            self.stand_ins.get(content, ""),
-        ):
-            with suppress(FileNotFoundError):
-                return open(path, "rb", buffering=0)
+    def _draft(self) -> _Draft:
+        return _Draft(f"{self.folder}/partial/{next(self._drafts)}")
+
+    def _read(self, content: str, size: int, to_pass_on: bool = False) -> Iterator[bytes]:
+        """Its blocks, even while it is arriving here. The last comes only if all is well.
+
+        An empty one comes before each wait.
+        """
+        asked_at = time.monotonic()
+        while not (file := self._open(content)):
+            if content not in self._expected and time.monotonic() > asked_at + UNANNOUNCED:
+                raise FileNotFoundError(errno.ENOENT, "A copy of a checkpoint is missing")
+            yield b""
+            self._wait(lambda: content in self._arriving or os.path.exists(self._path(content)))
+
+        def can_read() -> bool:
+            is_growing = self._arriving.get(content) == file.name
+            return not is_growing or os.fstat(file.fileno()).st_size > file.tell()
+
+        # A new copy has just been hashed, here or on the node where its chain began.
+        is_new = content in self._arriving or content in self._fresh
+        is_trusted = to_pass_on and is_new and file.name != self.stand_ins.get(content)
+        digest = None if is_trusted else hashlib.sha256()
+        self._fresh.discard(content)
+        with file:
+            while size:
+                while not can_read():
+                    yield b""
+                    self._wait(can_read)
+                block = file.read(min(size, BLOCK))
+                size -= len(block)
+                if digest:
+                    digest.update(block)
+                if not block or (digest and not size and digest.hexdigest() != content):
+                    self.discard([content])
+                    raise OSError(errno.EIO, "A copy of a checkpoint was damaged")
+                yield block
+
+    def _open(self, content: str) -> FileIO | None:
+        for path in self._arriving.get(content), self._path(content), self.stand_ins.get(content):
+            if path:
+                with suppress(FileNotFoundError):
+                    return FileIO(path)
         return None
 
-    def _await_more(self, content: str, file: BinaryIO) -> None:
+    def _wait(self, is_over: Callable[[], bool]) -> None:
         with self._changed:
-            while content in self._arriving and os.fstat(file.fileno()).st_size <= file.tell():
-                self._changed.wait(1)
+            self._changed.wait_for(is_over, SIGN_OF_LIFE)
 
-    def _announce(self, content: str, path: str | None) -> None:
+    def _wake_readers(self) -> None:
         with self._changed:
-            if path:
-                self._arriving[content] = path
-            else:
-                self._arriving.pop(content, None)
             self._changed.notify_all()
 
-    @contextmanager
-    def _partial(self) -> Iterator[tuple[BinaryIO, str]]:
-        path = f"{self.folder}/partial/{os.urandom(8).hex()}"
-        try:
-            with open(path, "xb") as file:
-                yield file, path
-        finally:
+
+class _Draft:
+    """A file that gets its name once it is whole. `open` would double the cost of a small one."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self._is_kept = False
+
+    def write(self, data: bytes | memoryview) -> None:
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def keep_as(self, path: str) -> None:
+        os.replace(self.path, path)
+        self._is_kept = True
+
+    def __enter__(self) -> _Draft:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_kept:
             with suppress(FileNotFoundError):
-                os.unlink(path)
+                os.unlink(self.path)
+        os.close(self._descriptor)
 
 
-def blocks_of(file: BinaryIO, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
-    while block := file.read(BLOCK):
+def blocks_of(file: FileIO, size: int, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
+    """Its first `size` bytes."""
+    while size and (block := file.read(min(size, BLOCK))):
         check()
+        size -= len(block)
         yield block
 
 

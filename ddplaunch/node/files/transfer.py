@@ -22,6 +22,7 @@ import ssl
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Iterable, Iterator, TypedDict
 
 from ..facts.interfaces import addresses
@@ -187,6 +188,7 @@ def _handshake(context: ssl.SSLContext, plain: socket.socket) -> Iterator[Connec
         raise
 
 
+@lru_cache(maxsize=2)  # It costs more than a handshake.
 def _context(protocol: ssl._SSLMethod, credentials: str) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     context.check_hostname = False
