@@ -281,8 +281,12 @@ class Folder:
         place: int,
         attempt: str,
         check: Callable[[], None],
+        spares_changes: bool = False,
     ) -> list[str]:
-        """Make the files equal `wanted`. Returns where any were moved aside. `check` may raise."""
+        """Make the files equal `wanted`. Returns where any were moved aside. `check` may raise.
+
+        With `spares_changes`, what has been written since the last capture stays as it is.
+        """
         aside = SetAside(self._workdir, self._store.home)
         turn = lock(f"{self._store.home}/restoring", wait=True)  # Among nodes that share it.
         files = self.state["files"]
@@ -294,7 +298,8 @@ class Folder:
             for path in wanted.keys() - statuses.keys():  # The patterns may have been wider.
                 with suppress(FileNotFoundError, NotADirectoryError):
                     statuses[path] = os.lstat(f"{self._workdir}/{path}")
-            for path in sorted(statuses, reverse=True):
+            spared = {p for p, s in statuses.items() if spares_changes and not self._known(p, s)}
+            for path in sorted(statuses.keys() - spared, reverse=True):
                 check()
                 if path not in self._logs or path in wanted:
                     self._keep_or_remove(path, statuses[path], wanted.get(path), aside)
@@ -303,7 +308,7 @@ class Folder:
             self.name_stand_ins()
             for path, version in sorted(wanted.items()):
                 check()
-                if path not in files and path not in self._logs.known:
+                if not (path in files or path in spared or path in self._logs.known):
                     self._put(path, version)
             for path, version in wanted.items():  # Scripts pick the newest folder by its time.
                 if version["content"] == FOLDER:
@@ -319,12 +324,16 @@ class Folder:
             self.save()
         return aside.folders
 
+    def _known(self, path: str, status: os.stat_result) -> Known | None:
+        records = (self.state["files"].get(path), self._captured.get(path))
+        return next((one for one in records if one and one.stamp == stamp(status)), None)
+
     def _keep_or_remove(
         self, path: str, status: os.stat_result, version: Version | None, aside: SetAside
     ) -> None:
         files, full = self.state["files"], f"{self._workdir}/{path}"
-        records = (files.pop(path, None), self._captured.get(path))
-        known = next((one for one in records if one and one.stamp == stamp(status)), None)
+        known = self._known(path, status)
+        files.pop(path, None)
         content = known.content if known else None
         if version and not content and (status.st_size == version["size"] or not is_file(version)):
             content = _content(full, status)

@@ -90,6 +90,12 @@ def apply(
     }
 
 
+def seen_by_all(manifest: Manifest) -> Manifest:
+    """As at the start of an attempt: whoever writes one of its paths next replaces the file."""
+    entries = manifest["entries"].items()
+    return {**manifest, "entries": {path: {**entry, "attempt": ""} for path, entry in entries}}
+
+
 def last_sequence(snapshots: Collection[Snapshot]) -> int:
     return max((snapshot["sequence"] for snapshot in snapshots), default=0)
 

@@ -6,8 +6,8 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, Callable, Collection, Iterable, Mapping, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, TypeVar
 
 from ..core.plan import Job
 from ..files import transfer
@@ -22,6 +22,17 @@ class Trouble(Exception):
     """Why the checkpoints cannot be copied now, in words for the user."""
 
 
+class Reach(NamedTuple):
+    """The nodes that the head hears."""
+
+    staying: list[int]
+    leaving: list[int]  # They are shutting down, but may hold the only copy of the last save.
+
+    @property
+    def all(self) -> list[int]:
+        return self.staying + self.leaving
+
+
 class Peers:
     """One call to a node at a time."""
 
@@ -31,6 +42,7 @@ class Peers:
         self._credentials = credentials
         self._connections: dict[int, transfer.Connection] = {}
         self._allowed: Collection[int] = range(len(job["peers"]))
+        self._relied_on: Collection[int] = ()
 
     def name(self, index: int) -> str:
         return self._job["peers"][index]["name"]
@@ -38,9 +50,19 @@ class Peers:
     def allow_only(self, nodes: Collection[int]) -> None:
         """Any thread may call this. It breaks off the calls to other nodes."""
         self._allowed = nodes
+        are_futile = not set(self._relied_on) <= set(nodes)
         for index, connection in list(self._connections.items()):
-            if index not in nodes:
+            if are_futile or index not in nodes:
                 connection.interrupt()
+
+    @contextmanager
+    def relying_on(self, nodes: Collection[int]) -> Iterator[None]:
+        """Meanwhile all calls are broken off if one of these falls silent."""
+        self._relied_on = nodes
+        try:
+            yield
+        finally:
+            self._relied_on = ()
 
     def close(self) -> None:
         for index in list(self._connections):

@@ -39,7 +39,7 @@ class Resumption:
         is_first = not known
         if is_first and looks:
             known = max(looks.values(), key=_recency)["snapshots"]
-        base = self._manifest(known[0]) if known else EMPTY
+        base = self.manifest(known[0]) if known else EMPTY
         if not base:
             return [known[1:]]
         before = max((look["attempt"] for look in looks.values()), default="")
@@ -73,7 +73,7 @@ class Resumption:
         """The first choice whose files can all be had."""
         trouble = Trouble("its list of files is on no node that answers")
         for snapshots in filter(None, choices):
-            if manifest := self._manifest(snapshots[0]):
+            if manifest := self.manifest(snapshots[0]):
                 try:
                     chains = spread.for_members(
                         self._peers, self._nodes, snapshots[0]["id"], manifest, self._places
@@ -87,11 +87,20 @@ class Resumption:
                 return snapshots, manifest
         raise Trouble(f"{trouble}. {START_AFRESH}")
 
+    def manifest(self, snapshot: Snapshot) -> Manifest | None:
+        name = snapshot["id"]
+        for node in self._nodes:
+            if name not in self._manifests and (
+                found := self._peers.call_any([node], "manifest", name).get(node)
+            ):
+                self._manifests[name] = found
+        return self._manifests.get(name)
+
     def _present_state(
         self, known: list[Snapshot], places: dict[int, int], trusted: list[int], attempt: str
     ) -> list[Snapshot]:
         """With the user's changes since the last snapshot, and the job's on the trusted nodes."""
-        base = self._manifest(known[0]) if known else EMPTY
+        base = self.manifest(known[0]) if known else EMPTY
         if not base:
             return []
         calls = {node: [None, node in trusted] for node in places}
@@ -115,15 +124,6 @@ class Resumption:
         self._manifests[snapshot["id"]] = manifest
         # Falling back must not bring back what the user has deleted or replaced.
         return [snapshot, *([] if by_user else known[:1])]
-
-    def _manifest(self, snapshot: Snapshot) -> Manifest | None:
-        name = snapshot["id"]
-        for node in self._nodes:
-            if name not in self._manifests and (
-                found := self._peers.call_any([node], "manifest", name).get(node)
-            ):
-                self._manifests[name] = found
-        return self._manifests.get(name)
 
 
 def _recency(look: Look) -> tuple[int, str]:

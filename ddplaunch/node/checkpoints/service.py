@@ -31,6 +31,7 @@ class Service:
         self, job: Job, index: int, workdir: str, credentials: str, listening: socket.socket
     ) -> None:
         self.waiting_in: list[int] | None = None  # The lineup whose ranks have yet to start here.
+        self.running_in: list[int] | None = None  # Or that whose attempt is under way.
         self.snapshots: list[Snapshot] = []  # As in the head's order.
         self._job = job
         self._credentials = credentials
@@ -93,6 +94,7 @@ class Service:
                 except OSError as error:
                     self._publish(error)
             if closing:
+                self._publish(OSError(errno.ECANCELED, "The run has ended"))
                 self._store.close()
                 return
             self._pause((time.thread_time() - began) / SCAN_SHARE)
@@ -100,7 +102,7 @@ class Service:
 
     def _pause(self, thrifty: float) -> None:
         look = self._look
-        if not (isinstance(look, dict) and look["changes"]):
+        if not (self._has_ranks and isinstance(look, dict) and look["changes"]):
             self._wake.wait(max(PAUSE, thrifty))
             return
         pause = min(max(PAUSE_IN_A_SAVE, thrifty), LONGEST_PAUSE_IN_A_SAVE)
@@ -138,9 +140,10 @@ class Service:
                 folder.make_room(0, self._next_save)
 
     def _listen(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                in_background(self._serve, self._listener.accept(3600))
+        with self._listener:
+            while not self._closing:
+                with suppress(TimeoutError):
+                    in_background(self._serve, self._listener.accept(2))
 
     def _serve(self, connection: transfer.Connection) -> None:
         methods: dict[str, Callable[..., Any]] = {
@@ -235,19 +238,27 @@ class Service:
             peers.close()
 
     def _restore(
-        self, lineup: list[int], snapshots: list[Snapshot], place: int, attempt: str
+        self,
+        lineup: list[int],
+        snapshots: list[Snapshot],
+        place: int,
+        attempt: str,
+        is_under_way: bool,
     ) -> list[str]:
         def check() -> None:
-            if self.waiting_in != lineup:
+            if lineup != (self.running_in if is_under_way else self.waiting_in):
                 raise OSError(errno.ECANCELED, "The attempt was given up")
 
         with self._turn:
             check()
             if not (manifest := self._store.manifest(snapshots[0]["id"])):
                 raise FileNotFoundError(errno.ENOENT, "The snapshot's list of files is missing")
-            aside = self._folder.restore(
-                seen_from(manifest, place), snapshots, place, attempt, check
-            )
+            wanted = seen_from(manifest, place)
+            try:
+                aside = self._folder.restore(wanted, snapshots, place, attempt, check, is_under_way)
+            finally:
+                if self._has_ranks:
+                    self.ranks_starting()
             self._publish(None)
             self._folder.offered, self._has_captured = "", False
             self._folder.prune(snapshots)

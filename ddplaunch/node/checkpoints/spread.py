@@ -19,10 +19,17 @@ class Incomplete(Trouble):
     """No node that answers has some of the files."""
 
 
-def for_safety(peers: Peers, nodes: Collection[int], snapshot: str, manifest: Manifest) -> None:
+def for_safety(
+    peers: Peers,
+    nodes: Collection[int],
+    snapshot: str,
+    manifest: Manifest,
+    leaving: Collection[int] = (),
+) -> None:
     """To the next nodes that have room. Raises Trouble unless each content is then on two."""
-    held, room = _offer(peers, nodes, snapshot, manifest)
-    after = {first: sorted(held, key=lambda node: (node < first, node)) for first in held}
+    held, room = _offer(peers, [*nodes, *leaving], snapshot, manifest)
+    staying = held.keys() - leaving
+    after = {first: sorted(staying, key=lambda node: (node < first, node)) for first in held}
     chains = {}
     for content, size in contents(all_versions(manifest)).items():
         holders = _holders(held, content)
@@ -35,7 +42,7 @@ def for_safety(peers: Peers, nodes: Collection[int], snapshot: str, manifest: Ma
         if len(holders) < 2:
             raise Trouble(
                 "no second node has room for it"
-                if held.keys() - holders
+                if staying - {*holders}
                 else "no second node answers"
             )
     pass_along(peers, manifest, chains)
@@ -88,4 +95,5 @@ def pass_along(peers: Peers, manifest: Manifest, chains: dict[str, list[int]]) -
     for content, chain in chains.items():
         for source, node in zip(chain, chain[1:]):
             sources[node][source].append((content, sizes[content]))
-    peers.call_each("fetch", {node: [wanted] for node, wanted in sources.items()})
+    with peers.relying_on({source for wanted in sources.values() for source in wanted}):
+        peers.call_each("fetch", {node: [wanted] for node, wanted in sources.items()})

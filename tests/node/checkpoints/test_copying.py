@@ -2,14 +2,16 @@
 
 import os
 import re
+import signal
 
 import pytest
 
 from tests.support.cluster import wait_until
 from tests.support.rented import rent
-from tests.support.stage import PATIENCE, PUPPET, Stage, refuse
+from tests.support.stage import PATIENCE, PUPPET, Stage, pids, refuse
 
 CRASH = "os.kill(os.getpid(), 9)"
+SAVE_AND_EXIT = "(open('out/model', 'w').write('last'), os._exit(0))"
 
 
 class Job:
@@ -271,3 +273,52 @@ def test_checkpoints_may_lie_on_a_volume_of_their_own(cluster):
     job.resumes(1)
     assert job.hosts[0].run("cat out/.ddplaunch-set-aside/*/out/model").stdout == "torn"
     job.end()
+
+
+@pytest.mark.parametrize("ending", ["success", "down", "failure", "reclaim"])
+def test_a_save_made_as_the_run_ends_outlives_its_writer(cluster, ending):
+    job = Job(cluster, restarts=0)
+    new = cluster.host("gpu9")
+    new.write("puppet.py", PUPPET)
+    writer, other = job.start().hosts
+    job.save(0, {"out/model": "'m'", "out/optimiser": "'o'"})
+    assert job.is_safe(files=2, size=2)
+    job.do(0, f"signal.signal(15, lambda *_: {SAVE_AND_EXIT})")
+    if ending == "success":
+        job.stage.finish(other)
+        job.stage.tell(0, SAVE_AND_EXIT)
+    elif ending == "down":
+        assert cluster.ddplaunch("down").returncode == 0
+    elif ending == "failure":
+        job.stage.tell(1, CRASH)
+    else:
+        os.kill(*pids(writer, "supervisor"), signal.SIGTERM)
+    assert job.up.wait() == {"success": 0, "down": 130}.get(ending, 1)
+    assert "not safe" not in job.up.err
+    (other.home / "finish").unlink(missing_ok=True)
+    job.stage.hosts = job.hosts = [other, new]
+    cluster.spec(**job.stage.keys | {"nodes": [other.entry, new.entry]})
+    job.start()
+    assert seen(other) == seen(new) == {"model": "last", "optimiser": "o"}
+    job.end()
+
+
+@pytest.mark.parametrize("rank", [0, 1], ids=["the head", "another node"])
+def test_a_restart_resumes_from_what_a_reclaimed_node_saved_on_sigterm(cluster, rank):
+    job = Job(cluster, spares=1).start()
+    job.save(rank, {"out/model": "'m'", "out/optimiser": "'o'"})
+    assert job.is_safe(files=2, size=2)
+    job.do(rank, f"signal.signal(15, lambda *_: {SAVE_AND_EXIT})")
+    os.kill(*pids(job.hosts.pop(rank), "supervisor"), signal.SIGTERM)
+    job.resumes(1)
+    assert [seen(host) for host in job.hosts] == [{"model": "last", "optimiser": "o"}] * 2
+    job.end()
+
+
+def test_a_last_save_that_finds_no_room_is_named_and_changes_no_verdict(cluster):
+    job = Job(cluster)
+    job.hosts[1].mount_ext4("~/.ddplaunch", 16)
+    job.start().stage.finish(job.hosts[1])
+    job.stage.tell(0, "os.mkdir('out'); open('out/model', 'w').write('x' * 9**7 * 2); os._exit(0)")
+    assert job.up.wait() == 0
+    assert "The last save is not safe on a second node: no second node has room" in job.up.err
