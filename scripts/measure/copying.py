@@ -44,6 +44,12 @@ def copies():
             yield from _compare(rig, writer)
 
 
+def _copied_bytes(host):
+    store = host.home / ".ddplaunch/checkpoints"
+    packed = (path.read_bytes().partition(b"\n")[2] for path in store.glob("*/packs/*"))
+    return sum(map(len, packed)) + sum(path.stat().st_size for path in store.glob("*/contents/*"))
+
+
 def _compare(rig, writer):
     stored = 0
 
@@ -58,8 +64,7 @@ def _compare(rig, writer):
         safe = watch.began + watch.reach(f"safe-{stored}")
         watch.process.kill()
         for host in rig.hosts:
-            copied = host.home.glob(".ddplaunch/checkpoints/*/contents/*")
-            assert sum(path.stat().st_size for path in copied) == stored
+            assert _copied_bytes(host) == stored
         return safe - saved
 
     def by_rsync(name):
@@ -94,8 +99,7 @@ def _compare(rig, writer):
     )
     writer.run(f"mkdir many; head -c {MANY * EACH} /dev/urandom | split -a 4 -b {EACH} - many/")
     theirs, ours = by_rsync("many"), to_safety("many", MANY * EACH)
-    beside, ratio = f"rsync: {seconds(theirs)}", f"{theirs / ours:.2f}× as fast"
-    yield row(f"{MANY:,} files of 4 kB {nodes} (once)", seconds(ours), beside, ratio)
+    yield faster(f"{MANY:,} files of 4 kB {nodes} (once)", ours, "rsync", theirs, 2)
 
 
 def overhead():
@@ -104,8 +108,7 @@ def overhead():
         with rig.running(apart(rig, *job, checkpoints=checkpoints)) as program:
             program.reach("done")
             steps = program.times("step")
-        copied = any(rig.hosts[1].home.glob(".ddplaunch/checkpoints/*/contents/*"))
-        assert copied == (checkpoints != "none")
+        assert bool(_copied_bytes(rig.hosts[1])) == (checkpoints != "none")
         for host in rig.hosts:
             host.run("rm -rf out .ddplaunch")
         return (steps[-1] - steps[0]) / (len(steps) - 1)

@@ -132,16 +132,22 @@ class Copier:
                 continue
             try:
                 retry_at = None
-                self._copy_if_still(self._lookout.looks())
+                if self._hears_all_members:
+                    self._copy_if_still(self._lookout.looks())
             except Exception as trouble:
                 if self._cancelled.wait(RETRY / 5):
                     return
-                if self._places.keys() <= set(self._reach.staying):  # Or the user has been told.
+                if self._hears_all_members:  # Or the user has been told already.
                     self._warn(f"The latest checkpoint is not safe on a second node: {trouble}.")
                 retry_at = time.monotonic() + RETRY
 
+    @property
+    def _hears_all_members(self) -> bool:
+        return self._places.keys() <= set(self._reach.staying)
+
     def _copy_if_still(self, looks: dict[int, Look]) -> None:
-        changed = [look for look in looks.values() if look["changes"]] * self._are_current(looks)
+        is_current = self._are_current(looks)
+        changed = [look for look in looks.values() if is_current and look["changes"]]
         self._changing_since = (self._changing_since or time.monotonic()) if changed else None
         waited = time.monotonic() - (self._changing_since or time.monotonic())
         if changed and is_still(self._manifest, self._snapshots[0], looks.values(), waited):

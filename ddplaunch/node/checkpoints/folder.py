@@ -16,7 +16,7 @@ from ..files.signatures import stamp
 from .manifest import FOLDER, LINK, Changes, Version, is_file
 from .scan import Logs, Restless, walk
 from .set_aside import SetAside
-from .store import Store, blocks_of, digest_of, lock
+from .store import Add, Store, blocks_of, digest_of, lock
 
 MOMENT = 0.4  # Without a change, after which a save counts as over.
 LONG = 3600.0  # No rest counts for more, so the looks at files that nobody changes are equal.
@@ -114,7 +114,7 @@ class Folder:
 
     def save(self) -> None:
         logs = {"logs": sorted(self._logs.known), "held": sorted(self._logs.held)}
-        self._store.write("state", json.dumps({**self.state, **logs}))
+        self._store.write("state", json.dumps({**self.state, **logs}).encode())
 
     def now(self, touch: bool = True) -> int:
         """By the clock that stamps the files, which on a network disk is not ours.
@@ -221,11 +221,15 @@ class Folder:
         needed = sum(s.st_size for path, s in statuses.items() if path not in self._captured)
         has_room = needed <= self.make_room(needed, next_save=needed)
         changes: Changes = {"written": {}, "deleted": [p for p in paths if p not in statuses]}
+        with self._store.adding() as add:
+            for path, status in statuses.items():
+                if path not in self._captured:
+                    if not (
+                        content := self._take_in(path, status, add if has_room else None, check)
+                    ):
+                        return None
+                    self._captured[path] = Known(stamp(status), content, False)
         for path, status in statuses.items():
-            if path not in self._captured:
-                if not (content := self._take_in(path, status, has_room, check)):
-                    return None
-                self._captured[path] = Known(stamp(status), content, False)
             content, before = self._captured[path].content, self.state["files"].get(path)
             if not (path in by_user and before and before.content == content):
                 changes["written"][path] = {
@@ -374,7 +378,7 @@ class Folder:
         self.state["files"][path] = Known(stamp(status), content, True)
 
     def _take_in(
-        self, path: str, status: os.stat_result, copy: bool, check: Callable[[], None]
+        self, path: str, status: os.stat_result, add: Add | None, check: Callable[[], None]
     ) -> str | None:
         """Its content. None if it has changed meanwhile."""
         with suppress(FileNotFoundError):
@@ -384,7 +388,7 @@ class Folder:
                 if not os.path.samestat(status, os.fstat(file.fileno())):
                     return None
                 blocks = blocks_of(file, status.st_size, check)
-                content = self._store.add(blocks) if copy else digest_of(blocks)
+                content = add(blocks, status.st_size) if add else digest_of(blocks)
                 after = os.fstat(file.fileno())  # That the job has deleted it does no harm.
             if (after.st_size, after.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
                 return content

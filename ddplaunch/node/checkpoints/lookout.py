@@ -6,7 +6,7 @@ import threading
 from typing import Collection
 
 from .folder import Look
-from .peers import Peers, Trouble, in_background
+from .peers import Peers, Silent, Trouble, in_background
 
 RETRY = 1.0
 
@@ -25,7 +25,7 @@ class Lookout:
             in_background(self._follow, node)
 
     def looks(self) -> dict[int, Look]:
-        """Of the members whose ranks have started. Raises Trouble if any cannot be had."""
+        """Of the members that are heard and have started ranks. Raises any one's Trouble."""
         found = {}
         for node, look in self._looks.items():
             if isinstance(look, Trouble):
@@ -48,7 +48,7 @@ class Lookout:
                 self._looks[node] = look = self._peers.call(node, "next_look", look)
                 self._news.set()
             except Trouble as trouble:
-                self._looks[node], look = trouble, None
+                self._looks[node], look = None if isinstance(trouble, Silent) else trouble, None
                 self._news.set()
                 self._closed.wait(RETRY)
         self._peers.hang_up(node)

@@ -22,6 +22,10 @@ class Trouble(Exception):
     """Why the checkpoints cannot be copied now, in words for the user."""
 
 
+class Silent(Trouble):
+    """The head does not hear a node that is needed."""
+
+
 class Reach(NamedTuple):
     """The nodes that the head hears."""
 
@@ -50,9 +54,8 @@ class Peers:
     def allow_only(self, nodes: Collection[int]) -> None:
         """Any thread may call this. It breaks off the calls to other nodes."""
         self._allowed = nodes
-        are_futile = not set(self._relied_on) <= set(nodes)
         for index, connection in list(self._connections.items()):
-            if are_futile or index not in nodes:
+            if self._silent(index):
                 connection.interrupt()
 
     @contextmanager
@@ -75,15 +78,15 @@ class Peers:
     def send(
         self, index: int, method: str, *arguments: object, timeout: float
     ) -> transfer.Connection:
-        if index not in self._connections:
+        if index not in self._connections and not self._silent(index):
             peer = self._job["peers"][index]
             offer = transfer.Offer(
                 addresses=[peer["address"]], port=peer["copy_port"], id=str(index)
             )
             self._connections[index] = transfer.dial(self._credentials, offer, DIAL_TIMEOUT)
-        self._connections[index].set_timeout(timeout)
-        if index not in self._allowed:
+        if self._silent(index):
             raise ConnectionError("It is silent")
+        self._connections[index].set_timeout(timeout)
         self._connections[index].send(json.dumps([method, arguments]).encode())
         return self._connections[index]
 
@@ -96,6 +99,8 @@ class Peers:
             )
         except OSError as failure:
             self.hang_up(index)
+            if silent := self._silent(index):
+                raise Silent(f"{self.name(silent[0])} is silent") from failure
             raise Trouble(f"{self.name(index)} cannot be reached ({failure})") from failure
         if error:
             raise Trouble(f"on {self.name(index)}: {error}")
@@ -116,6 +121,10 @@ class Peers:
 
         answers = at_once(attempt, nodes).items()
         return {index: answer for index, answer in answers if not isinstance(answer, Trouble)}
+
+    def _silent(self, index: int) -> list[int]:
+        """Among the nodes that a call to this one needs."""
+        return [node for node in (*self._relied_on, index) if node not in self._allowed]
 
 
 def at_once(work: Callable[[int], T], nodes: Iterable[int]) -> dict[int, T]:

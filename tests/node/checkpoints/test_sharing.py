@@ -172,3 +172,28 @@ def test_a_stalled_copy_of_the_last_save_is_given_up(run, monkeypatch):
     assert run.keep_last() == before
     disk_is_back.set()
     assert "copying it took more than 0.5 s" in run.said[-1]
+
+
+def test_a_copy_is_broken_off_when_its_source_falls_silent(run, monkeypatch):
+    is_over = threading.Event()
+
+    def go_silent(*_):
+        run.copier.see(Reach([1, 2], []))
+        is_over.wait(PATIENCE)
+        raise ConnectionError
+
+    run.end_ranks()
+    run.nodes[0].save("model", "weights")
+    monkeypatch.setattr(Store, "send", go_silent)
+    assert run.share().endswith("gpu0 is silent")
+    is_over.set()
+
+
+def test_many_small_files_are_shared_though_the_user_has_removed_our_copies(run):
+    files = {f"many/{number}": str(number) * number for number in range(300)}
+    for more in ("", "!"):
+        for path, text in files.items():
+            run.nodes[1].save(path, text + more * (len(text) > 500))
+        assert run.share() == ""
+        assert seen(run.nodes[0]) == seen(run.nodes[1]) == seen(run.nodes[2])
+        (run.nodes[1].home / ".ddplaunch").rename(run.nodes[1].home / f"removed{more}")

@@ -1,17 +1,29 @@
 """Contents on their way along a chain of stores."""
 
+import errno
+import hashlib
 import itertools
 import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ddplaunch.node.checkpoints import store as stores
-from ddplaunch.node.checkpoints.store import BLOCK, Store
+from ddplaunch.node.checkpoints.store import BLOCK, SMALL, Store
 from tests.support.properties import SEEDED
+
+RUNS = [[0], [1], [4000] * 70, [SMALL] * 9, [SMALL + 1], [BLOCK - 1], [BLOCK], [2 * BLOCK + 1]]
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(str(tmp_path), "job")) as store:
+        yield store
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +35,21 @@ def chain(tmp_path_factory):
 
 
 def added(store, *sizes):
-    return list({store.add([os.urandom(size)]): size for size in sizes}.items())
+    with store.adding() as add:
+        return list({add([os.urandom(size)], size): size for size in sizes}.items())
+
+
+def on_disk(store):
+    return [len(os.listdir(f"{store.folder}/{part}")) for part in ("packs", "contents")]
+
+
+def copy_of(store, content, size):
+    store.copy_out(content, size, f"{store.home}/copy")
+    return Path(store.home, "copy").read_bytes()
 
 
 @SEEDED
-@given(st.lists(st.sampled_from([0, 1, 4000, BLOCK - 1, BLOCK, 2 * BLOCK + 1]), max_size=6))
+@given(st.lists(st.sampled_from(RUNS), max_size=6).map(itertools.chain.from_iterable))
 def test_contents_of_any_size_pass_through_a_node_as_they_arrive(chain, sizes):
     for store in chain:
         store.prune([], [])
@@ -39,7 +61,7 @@ def test_contents_of_any_size_pass_through_a_node_as_they_arrive(chain, sizes):
         middle.receive(wanted, first.send(wanted).__next__)
         relayed.result()
     for content, size in wanted:
-        last.copy_out(content, size, f"{last.home}/verified")
+        assert hashlib.sha256(copy_of(last, content, size)).hexdigest() == content
     assert last.copies() == first.copies()
 
 
@@ -89,3 +111,45 @@ def test_a_copy_that_has_lain_on_the_disk_is_verified_before_it_is_passed_on(cha
         copy.write(bytes(size))
     with pytest.raises(OSError, match="damaged"):
         next(store.send(wanted))
+
+
+def test_small_contents_share_a_file_that_outlasts_the_run_and_holds_nothing_unwanted(tmp_path):
+    with closing(Store(str(tmp_path), "job")) as store:
+        wanted = dict(added(store, *[100] * 20))
+        [pack] = Path(store.folder, "packs").iterdir()
+        pack.with_name("damaged").write_bytes(bytes(100))
+    with closing(Store(str(tmp_path), "job")) as store:
+        assert (store.copies(), on_disk(store)) == (set(wanted), [1, 0])
+        kept = {content: copy_of(store, content, 100) for content in list(wanted)[:3]}
+        store.prune([], kept)
+        assert (store.copies(), on_disk(store)) == (set(kept), [0, 3])
+        assert {content: copy_of(store, content, 100) for content in kept} == kept
+
+
+def test_contents_that_are_saved_again_take_no_more_room(store):
+    for count in (20, 20, 18):
+        with store.adding() as add:
+            for number in range(count):
+                add([bytes([number])], 1)
+    assert (len(store.copies()), on_disk(store)) == (20, [1, 2])
+
+
+def test_a_pack_that_is_cut_short_loses_only_its_end(store):
+    *sound, (last, _) = added(store, *[100] * 10)
+    [pack] = Path(store.folder, "packs").iterdir()
+    os.truncate(pack, pack.stat().st_size - 100)
+    with pytest.raises(OSError, match="damaged"):
+        copy_of(store, last, 100)
+    assert store.copies() == {content for content, size in sound if copy_of(store, content, size)}
+
+
+def test_a_full_disk_loses_no_packed_content(store, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (kept, _), *_ = added(store, *[100] * 10)
+    monkeypatch.setattr(stores.Draft, "write", refuse)
+    store.prune([], [kept])
+    assert (store.copies(), len(copy_of(store, kept, 100))) == ({kept}, 100)
+    store.prune([], [])
+    assert on_disk(store) == [0, 0]
