@@ -32,7 +32,7 @@ class Service:
     ) -> None:
         self.waiting_in: list[int] | None = None  # The lineup whose ranks have yet to start here.
         self.running_in: list[int] | None = None  # Or that whose attempt is under way.
-        self.snapshots: list[Snapshot] = []  # As in the head's order.
+        self._snapshots: list[Snapshot] = []  # As in the head's order.
         self._job = job
         self._credentials = credentials
         self._workdir = workdir
@@ -47,6 +47,11 @@ class Service:
         self._listener = transfer.Listener(credentials, listening, str(index))
         self._watcher: threading.Thread | None = None
         in_background(self._listen)
+
+    def see(self, snapshots: list[Snapshot]) -> None:
+        if snapshots != self._snapshots:
+            self._snapshots = snapshots
+            self._wake.set()
 
     def ranks_starting(self) -> None:
         self._folder.ranks_starting()
@@ -121,7 +126,7 @@ class Service:
                 self._looked.notify_all()
 
     def _keep_up(self) -> None:
-        folder, snapshots = self._folder, self.snapshots
+        folder, snapshots = self._folder, self._snapshots
         if self._unsaved:
             self._store.make_folders()  # The user may have removed them.
             self._unsaved = False

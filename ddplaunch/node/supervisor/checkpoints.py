@@ -54,7 +54,7 @@ class Checkpoints:
     def follow(self, machine: Machine) -> None:
         """After every event, and before its actions are carried out."""
         order = machine.order
-        self.service.snapshots = order["snapshots"]
+        self.service.see(order["snapshots"])
         self.service.waiting_in = lineup_id(order) if machine.waits_to_start else None
         self.service.running_in = lineup_id(order) if order["phase"] == "run" else None
         if copier := self._copier:

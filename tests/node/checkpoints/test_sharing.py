@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from ddplaunch.node.checkpoints import copier, last_save
+from ddplaunch.node.checkpoints import copier, last_save, store
 from ddplaunch.node.checkpoints.peers import Reach
 from ddplaunch.node.checkpoints.service import Service
 from ddplaunch.node.checkpoints.store import Store
@@ -80,7 +80,7 @@ class Run:
         is_saved = isinstance(news, events.Saved)
         self.snapshots = [news.snapshot, self.snapshots[0]] if is_saved else news.snapshots
         for node in self.nodes:
-            node.service.snapshots = self.snapshots
+            node.service.see(self.snapshots)
         if not is_saved:
             self._answers.put(news)
 
@@ -184,6 +184,7 @@ def test_a_copy_is_broken_off_when_its_source_falls_silent(run, monkeypatch):
 
     run.end_ranks()
     run.nodes[0].save("model", "weights")
+    monkeypatch.setattr(store, "UNANNOUNCED", 0)
     monkeypatch.setattr(Store, "send", go_silent)
     assert run.share().endswith("gpu0 is silent")
     is_over.set()
