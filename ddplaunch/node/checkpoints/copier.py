@@ -15,7 +15,7 @@ from . import spread
 from .folder import Look
 from .lookout import Lookout
 from .manifest import EMPTY
-from .peers import Peers, Reach, Trouble, in_background
+from .peers import Peers, Reach, Silent, Trouble, in_background
 from .resuming import Resumption
 from .saves import is_still
 
@@ -35,7 +35,6 @@ class Copier:
         tell: Callable[[Event | Log], None],
     ) -> None:
         self.lineup = order.lineup
-        self._job = job
         self._peers = Peers(job, credentials, order.lineup["members"])
         self._places = dict(zip(order.lineup["members"], order.lineup["places"]))
         self._attempt = f"{job['run']} {order.lineup['attempt']:07}"
@@ -186,22 +185,28 @@ class Copier:
         return True
 
     def _share(self) -> str:
-        if len(self._places) == 1:
-            return ""
         slow = threading.Timer(SLOW, self._say, [BRINGING])
         slow.start()
         try:
-            self._snapshot_now()
-            peers, manifest, name = self._peers, self._manifest, self._snapshots[0]["id"]
-            chains = spread.for_members(peers, self._reach.staying, name, manifest, self._places)
-            spread.pass_along(peers, manifest, chains)
-            self._put_in_place(self._snapshots, is_under_way=True)
+            while len(self._places) > 1 and not self._cancelled.is_set():
+                try:
+                    self._snapshot_now()
+                    self._bring_members()
+                    break
+                except Silent:  # It comes back, or the attempt ends.
+                    self._cancelled.wait(RETRY / 5)
         except Exception as trouble:
             return f"the checkpoints could not be brought to all nodes: {trouble}"
         finally:
             slow.cancel()
-        self._manifest = manifests.seen_by_all(manifest)
         return ""
+
+    def _bring_members(self) -> None:
+        peers, manifest, name = self._peers, self._manifest, self._snapshots[0]["id"]
+        chains = spread.for_members(peers, self._reach.staying, name, manifest, self._places)
+        spread.pass_along(peers, manifest, chains)
+        self._put_in_place(self._snapshots, is_under_way=True)
+        self._manifest = manifests.seen_by_all(manifest)
 
     def _snapshot_now(self) -> None:
         """No rank runs, so files need not rest first. But another program may have one open."""

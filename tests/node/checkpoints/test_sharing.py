@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from ddplaunch.node.checkpoints import copier, last_save, store
+from ddplaunch.node.checkpoints import copier, last_save
 from ddplaunch.node.checkpoints.peers import Reach
 from ddplaunch.node.checkpoints.service import Service
 from ddplaunch.node.checkpoints.store import Store
@@ -174,20 +174,22 @@ def test_a_stalled_copy_of_the_last_save_is_given_up(run, monkeypatch):
     assert "copying it took more than 0.5 s" in run.said[-1]
 
 
-def test_a_copy_is_broken_off_when_its_source_falls_silent(run, monkeypatch):
-    is_over = threading.Event()
+def test_sharing_outlasts_a_break_in_the_network(run, monkeypatch):
+    send, is_over = Store.send, threading.Event()
 
-    def go_silent(*_):
+    def hang_in_a_break(*_):
+        monkeypatch.setattr(Store, "send", send)
         run.copier.see(Reach([1, 2], []))
-        is_over.wait(PATIENCE)
+        threading.Timer(2, run.copier.see, [Reach(NODES, [])]).start()
+        is_over.wait(2 * PATIENCE)
         raise ConnectionError
 
     run.end_ranks()
     run.nodes[0].save("model", "weights")
-    monkeypatch.setattr(store, "UNANNOUNCED", 0)
-    monkeypatch.setattr(Store, "send", go_silent)
-    assert run.share().endswith("gpu0 is silent")
+    monkeypatch.setattr(Store, "send", hang_in_a_break)
+    assert run.share() == ""
     is_over.set()
+    assert seen(run.nodes[2]) == {"model": "weights"}
 
 
 def test_many_small_files_are_shared_though_the_user_has_removed_our_copies(run):
