@@ -75,7 +75,8 @@ def test_runs_start_in_order_each_with_its_own_code(cluster):
     assert cluster.ddplaunch("down", "--run", dropped).returncode == 0
     assert "v1" in hosts[1].path("work/job.py").read_text()
 
-    for name in ("last", "bad", "first"):
+    for name in ("first", "bad", "last"):
+        wait_until(lambda name=name: f"start {name}" in str(lines(hosts[1])), timeout=PATIENCE)
         cluster.write(name, "")
     end(cluster)
     runs = ("first v1 False v1", "bad v2 True v2", "last v3 False v3")

@@ -48,6 +48,19 @@ class Saved(NamedTuple):
     snapshot: Snapshot
 
 
+class Shared(NamedTuple):
+    """The answer to `Share`."""
+
+    step: int
+    problem: str
+
+
+class KeptLast(NamedTuple):
+    """The answer to `KeepLast`, with the snapshots that count now."""
+
+    snapshots: list[Snapshot]
+
+
 class Faulted(NamedTuple):
     """The attempt cannot go on here."""
 
@@ -86,6 +99,8 @@ Event = Union[
     Requested,
     Prepared,
     Saved,
+    Shared,
+    KeptLast,
     Faulted,
     TurnCame,
     GotReady,
@@ -118,6 +133,19 @@ class Prepare(NamedTuple):
     lineup: Lineup
     snapshots: list[Snapshot]
     fall_back: bool  # To the second of them.
+
+
+class Share(NamedTuple):
+    """For the head, before a later stage: bring what the earlier ones saved to every member."""
+
+    step: int
+
+
+class KeepLast(NamedTuple):
+    """For the head, before it or the run ends: get the attempt's last save to a second node."""
+
+    lineup: Lineup
+    snapshots: list[Snapshot]
 
 
 class Start(NamedTuple):
@@ -167,6 +195,8 @@ Action = Union[
     GetReady,
     Begin,
     Prepare,
+    Share,
+    KeepLast,
     Start,
     Advance,
     EndRanks,

@@ -11,8 +11,8 @@ from typing import Mapping
 from . import outcome, restarts
 from .attempt import Attempt
 from .authority import Authority
-from .entries import Entry, notice
-from .events import Action, Log, Prepare, Send
+from .entries import Entry, notice, warning
+from .events import Action, KeepLast, Log, Prepare, Send, Share
 from .messages import Ping, Reply
 from .order import Order, Phase, Snapshot, version
 from .outcome import End, Failure, Request, Verdict
@@ -80,13 +80,22 @@ class Head:
             if problem:
                 self._stop(outcome.fault("node", "", self._clock.now, problem))
             else:
-                self._is_prepared = True
+                self._is_prepared = self._owes_last = True
                 self._draft["snapshots"] = snapshots
                 self._draft["resumed_from"] = snapshots[0]["id"] if snapshots else ""
 
     def saved(self, attempt: int, snapshot: Snapshot) -> None:
         if self._phase == "run" and attempt == self.attempt.number:
             self._draft["snapshots"] = [snapshot, *self._draft["snapshots"][:1]]
+
+    def shared(self, step: int, problem: str) -> None:
+        if problem:
+            self._log(warning("", f"The next stage begins, but {problem}."))
+        self._draft["step"] = step
+
+    def kept_last(self, snapshots: list[Snapshot]) -> None:
+        if self._keeps_last and self._phase != "end":
+            self._draft["snapshots"], self._owes_last = snapshots, False
 
     def decide(self) -> None:
         for node in self._nodes:
@@ -102,7 +111,10 @@ class Head:
         if self._phase in ("finish", "stop", "kill") and self.attempt.is_over:
             self._restart_or_end()
         if self._phase == "ending" and self._is_agreed:
-            self._draft["phase"] = "end"
+            if self._owes_last and self._request not in ("replace", "kill"):
+                self._keep_last()
+            else:
+                self._draft["phase"] = "end"
         if self._authority.may_have_rival and self._phase != "end":
             self._update_voters()
         self._issue_order()
@@ -133,6 +145,10 @@ class Head:
         return [n.index for n in self._nodes if n.ping and not (n.is_silent or n.has_left)]
 
     @property
+    def leaving(self) -> list[int]:
+        return [n.index for n in self._nodes if n.ping and n.has_left and not n.is_silent]
+
+    @property
     def is_steady(self) -> bool:
         return self._phase == "run" and self.attempt.echo_at is None
 
@@ -159,6 +175,8 @@ class Head:
         lineup = self._draft["lineup"]
         self.attempt = Attempt(self._job, self._timing, self._clock, lineup, self._nodes, self._log)
         self._is_prepared = not self._job["checkpoints"]
+        self._sharing_for = 0  # A step.
+        self._owes_last = self._keeps_last = False  # The attempt's last save; see `KeepLast`.
         self._propose()
 
     def _prepare(self, fall_back: bool) -> None:
@@ -171,6 +189,17 @@ class Head:
         patience = self.attempt.lease if node in self.attempt.members else self._timing.overdue
         waits = not node.report or node.report["queue"] == "waits"
         return waits and not node.has_left and node.silence <= patience
+
+    def _keep_last(self) -> None:
+        if self._owes_last and not self._keeps_last:
+            self._keeps_last = True
+            self._actions.append(KeepLast(self._draft["lineup"], self._draft["snapshots"]))
+
+    @property
+    def _hands_over(self) -> bool:
+        """A head whose node shuts down first sees to the last save, which may be only there."""
+        has_said_so = self._me.index in self.order["gone"]
+        return self._me.has_left and (has_said_so or self._phase == "run" or not self._owes_last)
 
     def _start_if_ready(self) -> None:
         members = self.attempt.members
@@ -212,7 +241,15 @@ class Head:
             self._stopped_on_request = True
             self._stop()
         else:
-            self._draft["step"] = self.attempt.steps.reached
+            self._advance(self.attempt.steps.reached)
+
+    def _advance(self, step: int) -> None:
+        begins_later_stage = step > 1 and step % 2
+        if not (begins_later_stage and self._job["checkpoints"]):
+            self._draft["step"] = step
+        elif step > self._sharing_for:
+            self._sharing_for = step
+            self._actions.append(Share(step))
 
     def _stop(self, fault: End | None = None) -> None:
         self.attempt.stop(fault)
@@ -252,9 +289,11 @@ class Head:
             self._end(failure, TOO_FEW)
         elif restarts.repeats(history) and swapped is None:
             self._end(failure, REPEATS)
+        elif self._me.has_left:
+            self._keep_last()
         elif (
             len(lineup["members"]) >= job["min_nodes"]
-            and not (attempt.unconfirmed or may_return or self._me.has_left)
+            and not (attempt.unconfirmed or may_return)
             and self._authority.is_backed_by(draft, ready)
         ):
             changes = restarts.describe_changes(job, draft["lineup"], lineup, swapped)
@@ -299,7 +338,7 @@ class Head:
             draft, [n.index for n in self._nodes if n.silence <= patience]
         ):
             self.must_resign = self._phase != "run" or self._clock.now > self.lease_end
-        elif is_leaving and draft["voters"] == [wanted]:  # The others can now elect without us.
+        elif self._hands_over and draft["voters"] == [wanted]:  # Others can now elect without us.
             self.must_resign = self._phase in ("run", "stop", "kill")
 
     def _issue_order(self) -> None:
@@ -308,7 +347,8 @@ class Head:
             draft["phase"] = "kill"
         elif self._request and self._phase == "finish":
             draft["phase"] = "stop"
-        draft["gone"] = [node.index for node in self._nodes if node.has_left]
+        gone = (n for n in self._nodes if n.has_left and (n is not self._me or self._hands_over))
+        draft["gone"] = [node.index for node in gone]
         if draft != self.order:
             draft["serial"] = self.order["serial"] + 1
             self.order = {**draft}

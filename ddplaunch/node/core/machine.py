@@ -167,6 +167,12 @@ class Machine:
         elif isinstance(event, events.Saved):
             if self.head:
                 self.head.saved(*event)
+        elif isinstance(event, events.Shared):
+            if self.head:
+                self.head.shared(*event)
+        elif isinstance(event, events.KeptLast):
+            if self.head:
+                self.head.kept_last(*event)
         elif isinstance(event, events.Faulted):
             self._fail("node", event.message)
         elif isinstance(event, events.TurnCame):

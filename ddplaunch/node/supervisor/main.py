@@ -106,10 +106,14 @@ class Supervisor:
     def _begin_services(self) -> None:
         """Those that read the workdir."""
         if self._context.job["checkpoints"]:
-            from .checkpoints import Checkpoints  # With `ssl`, which other runs can do without.
-
-            self._checkpoints = Checkpoints(self._context, self._hear_copier)
+            self._copies()
         self._forks.prepare()
+
+    def _copies(self) -> Checkpoints:
+        from .checkpoints import Checkpoints  # With `ssl`, which other runs can do without.
+
+        self._checkpoints = self._checkpoints or Checkpoints(self._context, self._hear_copier)
+        return self._checkpoints
 
     async def _get_ready(self, turn: Turn) -> None:
         self._recorder.note({"is_queued": False})
@@ -166,8 +170,11 @@ class Supervisor:
         elif isinstance(action, events.Begin):
             self._begin(*action)
         elif isinstance(action, events.Prepare):
-            assert self._checkpoints
-            self._checkpoints.prepare(action, self._machine)
+            self._copies().prepare(action, self._machine)
+        elif isinstance(action, events.Share):
+            self._copies().share(lambda problem: self._handle(events.Shared(action.step, problem)))
+        elif isinstance(action, events.KeepLast):
+            self._copies().keep_last(action, self._machine)
         elif isinstance(action, events.Start):
             assert self._attempt
             self._attempt.start(action.lineup)

@@ -96,6 +96,9 @@ class Node:
             self.start(action.lineup)
         elif kind is events.Prepare:
             history.at(history.now + history.random.random(), history.prepare, self, action)
+        elif kind is events.KeepLast:
+            kept = events.KeptLast(action.snapshots)
+            history.at(history.now + history.random.random(), self.handle, kept)
         elif kind is events.EndRanks and action.how != "finish":
             self.signalled = True
             wait = 0 if action.how == "kill" else history.random.choice([0.01, TIMING.grace])

@@ -244,3 +244,13 @@ def test_up_detaches_from_a_script_that_prepares_for_long(cluster):
     done = cluster.ddplaunch("up", "-d", "--json")
     assert json.loads(done.stdout)["state"] == "starting"
     assert cluster.ddplaunch("down").returncode == 0
+
+
+def test_a_stage_sees_on_every_node_what_the_one_before_saved(cluster):
+    script = """set -e
+        torchrun --no_python sh -c '[ $RANK = 1 ] || { mkdir out; echo base > out/model; }'
+        torchrun --no_python cat out/model
+    """
+    done = launch(cluster, script, checkpoints="out")
+    assert done.returncode == 0, done.stderr
+    assert "[gpu2 1] base" in done.stdout
