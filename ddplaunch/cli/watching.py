@@ -67,6 +67,8 @@ def logs(
         nodes = (
             [node.name for node in ddplaunch.select(spec, chosen, None).machines] if names else []
         )
+        if tail is not None:
+            call.screen.hold_bars()
         with closing(found.events(follow=follow, ranks=ranks, nodes=nodes, tail=tail)) as events:
             for event in events:
                 call.screen(event)

@@ -43,6 +43,7 @@ class Screen:
         self._announced: set[str] = set()
         self._streams: dict[Output, Lines] = {}  # By the event with its data left out.
         self._bars_shown: dict[Output, float] = {}
+        self._bars_held_at = -BAR_INTERVAL
         self._warnings: list[Problem] = []
         self._latest = ""  # The end of the job's output.
         self._colourful = is_colourful(sys.stdout)
@@ -93,6 +94,10 @@ class Screen:
             self._steps.clear()
             self.flush()
 
+    def hold_bars(self) -> None:
+        """For a while, make no line of a bar's passing states."""
+        self._bars_held_at = time.monotonic()
+
     def has_just_shown(self, lines: Sequence[str]) -> bool:
         """Whether these stand right above what `say` prints next."""
         above = self._latest.splitlines()[-JUST_ABOVE:]
@@ -141,7 +146,7 @@ class Screen:
             del self._streams[stream]
         elif lines.is_bar and not self.terminal.is_live and lines.unfinished:
             now = time.monotonic()
-            if now - self._bars_shown.get(stream, -BAR_INTERVAL) >= BAR_INTERVAL:
+            if now - self._bars_shown.get(stream, self._bars_held_at) >= BAR_INTERVAL:
                 self._bars_shown[stream] = now
                 self._show(stream, [lines.unfinished[0] + "\n"])
 

@@ -15,9 +15,10 @@ from ddplaunch.events import Breakpoint, Event, Notice, Output, Quiet, Restart, 
 from ddplaunch.node.core.entries import Entry, read_entry
 from ddplaunch.node.core.outcome import seconds_text
 from ddplaunch.node.rpc.protocol import Frame
+from ddplaunch.node.runs.tail import last_lines
 from ddplaunch.node.state.control import Word
 from ddplaunch.remote.agent import Agent
-from ddplaunch.remote.cluster import Cluster
+from ddplaunch.remote.cluster import Cluster, attempt_each
 from ddplaunch.run.conclude import update_verdict
 from ddplaunch.run.follow import Batch, Fetch
 from ddplaunch.run.record.folder import Record
@@ -45,6 +46,8 @@ class Stream:
     ) -> Generator[Event, None, None]:
         with SavedLogs(self.record) as saved:
             caught_up = saved.saving and not self.agents and not self.record.complete
+            if caught_up and tail:
+                yield from self._skip_long_backlogs(saved, wanted, tail)
             if caught_up:  # Fetch first, so that the nodes' backlogs can be shown in one order.
                 yield from self._fetch(saved, False, lambda *_: False, warn=not follow)
             for node, frame in saved.replay(wanted, tail):
@@ -53,6 +56,22 @@ class Stream:
                 yield from self._fetch(saved, follow, wanted, warn=True)
         if follow:
             self.results.finish()
+
+    def _skip_long_backlogs(self, saved: SavedLogs, wanted: Wanted, tail: int) -> Iterator[Event]:
+        def pick(agent: Agent) -> tuple[list[Frame], int | None]:
+            name, run = agent.node.name, self.record.id
+            call = agent.begin(last_lines, self.record.key(name), run, saved.offsets[name], tail)
+            return list(call), call.result()
+
+        machines = self.record.spec.machines
+        answers = attempt_each(lambda node: self.cluster.visit(node, pick), machines)
+        for node, answer in zip(machines, answers, strict=True):
+            if not isinstance(answer, Error) and (end := answer[1]):
+                behind = f"{size(end - saved.offsets[node.name])} of output from {node.name}"
+                yield Notice(f"{behind} is not saved here. `ddplaunch logs` fetches what is left.")
+                saved.skip(node.name, end)
+                frames = (f for f in answer[0] if wanted(node.name, read_entry(f.head)))
+                yield from (event for frame in frames for event in _events(node.name, frame))
 
     def _fetch(self, saved: SavedLogs, wait: bool, wanted: Wanted, warn: bool) -> Iterator[Event]:
         agents, self.agents = self.agents, {}
@@ -80,7 +99,7 @@ class Stream:
         if fetch.verdict:
             ended = [status["live"] is None for status in fetch.ended.values()]
             over = ended == [True] * len(self.record.spec.machines)
-            update_verdict(self.record, fetch.ended, complete=over and saved.saving)
+            update_verdict(self.record, fetch.ended, complete=over and saved.is_whole)
 
     def _tell_nodes(self, word: Word) -> None:
         with suppress(Error):

@@ -10,6 +10,8 @@ import sys
 import types
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import wait_until
 from tests.support.stage import PATIENCE, Stage
 from tests.support.window import Window
@@ -177,3 +179,30 @@ def test_a_harmless_warning_is_only_saved_and_a_traceback_is_shown_once(cluster)
     assert "hostname" not in together + apart.stdout + apart.stderr
     saved = next(cluster.project.glob(".ddplaunch/*/logs/attempt0/rank0.stderr.log"))
     assert warning in saved.read_text()
+
+
+BACKLOG = """
+import os, sys, time, tqdm
+if os.environ["RANK"] == "1":
+    print("early 1\\nearly 2\\nearly 3")
+    sys.exit()
+sys.stdout.write("".join(f"line {n}\\n" for n in range(int(sys.argv[1]))))
+time.sleep(0.2)
+for _ in tqdm.trange(3, mininterval=0):
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("lines", [10, 1_000_000])
+def test_tail_shows_that_many_lines_and_leaves_a_long_backlog_on_the_node(cluster, lines):
+    cluster.host("gpu1").write("job.py", BACKLOG)
+    cluster.spec(run=["job.py", lines], procs=2)
+    assert cluster.ddplaunch("up", "-d").returncode == 0
+    wait_until(lambda: not cluster.processes(), timeout=PATIENCE)
+    tail = cluster.ddplaunch("logs", "--tail", "2")
+    shown = sorted(tail.stdout.splitlines())
+    assert "3/3" in shown[0]
+    assert shown[1:] == [f"[gpu1 0] line {lines - 1}", "[gpu1 1] early 2", "[gpu1 1] early 3"]
+    assert sum(path.stat().st_size for path in cluster.project.rglob("*.log")) < 1 << 20
+    assert ("not saved here" in tail.stderr) == (lines > 10)
+    assert cluster.ddplaunch("logs").stdout.count("] line ") == lines

@@ -35,6 +35,7 @@ class SavedLogs:
         self._sizes: dict[str, int] = {}  # Of each index, as far as it can be trusted.
         self.offsets: dict[str, int] = {}  # In each node's spool.
         self.saving = False
+        self._skipped: set[str] = set()
         with suppress(OSError):
             record.index("any").parent.mkdir(parents=True, exist_ok=True)
             lock = self._stack.enter_context((record.logs / ".lock").open("w"))
@@ -49,9 +50,18 @@ class SavedLogs:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def is_whole(self) -> bool:
+        return self.saving and not self._skipped
+
+    def skip(self, node: str, offset: int) -> None:
+        """Go on from there. This node's logs would have a gap, so none are saved or replayed."""
+        self._skipped.add(node)
+        self.offsets[node], self._sizes[node] = offset, 0
+
     def save(self, node: str, frames: list[Frame], end: int, skew: float) -> None:
         """`skew` turns the node's clock into ours. After an OSError, nothing more is saved."""
-        if not self.saving:
+        if not self.saving or node in self._skipped:
             return
         self.saving = False
         heads: list[Head] = []
@@ -104,6 +114,8 @@ class SavedLogs:
         for _, line in _backwards(self._record.index(node), self._sizes[node]):
             for head in reversed(json.loads(line)["frames"]):
                 entry = read_entry(head)
+                if entry["kind"] in ("skipped", "dropped"):
+                    kept.append(head)
                 if (
                     entry["kind"] != "source"
                     or lines[entry["source"]] >= count
