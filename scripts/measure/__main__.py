@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 
-from scripts.measure import commands, copying, recovering, scale, syncing, training
+from scripts.measure import commands, copying, daily, recovering, scale, syncing, training
 from scripts.measure.table import HEAD, ROUNDS
 from tests.support.cluster import unavailable
 
@@ -23,6 +23,7 @@ GROUPS = {
     "latency": scale.latency,
     "sync": syncing.sync,
     "commands": commands.commands,
+    "daily": daily.daily,
 }
 
 

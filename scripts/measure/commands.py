@@ -67,7 +67,7 @@ def _python(rig, code, *args):
     return json.loads(program.finish().output)
 
 
-def _both(rig, work, words, call, limit=None, rounds=ROUNDS):
+def both(rig, work, words, call, limit=None, rounds=ROUNDS):
     """The API's time is that of a program which has already imported ddplaunch."""
     (cli,) = in_turn(partial(rig.time, DDPLAUNCH, *words.split()), rounds=rounds)
     api = f"API: {seconds(_python(rig, API, call, rounds))}" if call else ""
@@ -76,13 +76,13 @@ def _both(rig, work, words, call, limit=None, rounds=ROUNDS):
 
 
 def _offline(rig):
-    yield _both(rig, "`--help`", "--help", None, 0.15)
-    yield _both(rig, "`schema`", "schema", "d.schema()")
+    yield both(rig, "`--help`", "--help", None, 0.15)
+    yield both(rig, "`schema`", "schema", "d.schema()")
     for nodes, limit in ((2, 0.35), (1000, None)):
         names = f"gpu[1-{nodes}]"
-        yield _both(rig, f"`init`, {nodes} nodes", f"init --force --command job.py {names}", None)
+        yield both(rig, f"`init`, {nodes} nodes", f"init --force --command job.py {names}", None)
         rig.spec(nodes=names, run="job.py", procs=8)
-        yield _both(rig, f"`plan`, {nodes} nodes", "plan", "d.preview(d.load_spec())", limit)
+        yield both(rig, f"`plan`, {nodes} nodes", "plan", "d.preview(d.load_spec())", limit)
 
 
 def _explain(rig):
@@ -93,7 +93,7 @@ def _explain(rig):
     )
     ending = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
     log.write_text(lines[:10_000] + ending)
-    yield _both(rig, "`explain`, 10 kB", "explain job.log", call)
+    yield both(rig, "`explain`, 10 kB", "explain job.log", call)
     log.write_text(lines * (200_000_000 // len(lines)) + ending)
     size = log.stat().st_size / 1e6
     (taken,) = in_turn(partial(rig.time, DDPLAUNCH, "explain", log))
@@ -146,29 +146,29 @@ def _errands(rig, files, size):
     rig.write("work/last.pt", os.urandom(size * 10**6))
     rig.write("work/job.py", (rig.project / "job.py").read_text())
     rig.spec(run="job.py", sync="code", workdir="work")
-    yield _both(rig, f"`check`, {nodes}", "check", "d.check(d.load_spec())")
+    yield both(rig, f"`check`, {nodes}", "check", "d.check(d.load_spec())")
     call = "d.run_command(d.load_spec(), ['true'])"
-    yield _both(rig, f"`exec`, {nodes}", "exec -- true", call)
+    yield both(rig, f"`exec`, {nodes}", "exec -- true", call)
     rig.time(DDPLAUNCH, "sync")
     work = f"`sync`, {files} unchanged files, {nodes}"
-    yield _both(rig, work, "sync", "d.sync_code(d.load_spec())")
+    yield both(rig, work, "sync", "d.sync_code(d.load_spec())")
     for host in rig.hosts:  # `pull` first watches a file that was written a moment ago.
         host.run("touch -d '1 minute ago' work/last.pt")
     words = f"pull last.pt -o by-cli-{size}"
     call = f"d.pull_files(d.load_spec(), ['last.pt'], 'by-api-{size}')"
-    yield _both(rig, f"`pull`, {size} MB from each of {nodes}", words, call, rounds=1)
+    yield both(rig, f"`pull`, {size} MB from each of {nodes}", words, call, rounds=1)
 
 
 def _run(rig, procs, lines):
     ranks = f"{2 * procs} ranks"
     with rig.running([*warm(rig, procs, "chatter", str(lines), "stay"), "-d"]) as program:
         program.finish().reach("quiet", 2 * procs)
-        yield _both(rig, f"`status`, {ranks}", "status", "attached(d.Run.status)")
-        yield _both(rig, f"`top`, {ranks}", "top", "attached(d.Run.sample)")
-        yield _both(rig, f"`stacks`, {ranks}", "stacks", "attached(d.Run.stacks)", 2)
+        yield both(rig, f"`status`, {ranks}", "status", "attached(d.Run.status)")
+        yield both(rig, f"`top`, {ranks}", "top", "attached(d.Run.sample)")
+        yield both(rig, f"`stacks`, {ranks}", "stacks", "attached(d.Run.stacks)", 2)
         call = "attached(lambda run: list(run.events(follow=False)))"
-        yield _both(rig, f"`logs`, {2 * procs * lines:,} lines", "logs", call)
-        yield _both(rig, "`runs`", "runs", "d.list_runs(d.load_spec())")
+        yield both(rig, f"`logs`, {2 * procs * lines:,} lines", "logs", call)
+        yield both(rig, "`runs`", "runs", "d.list_runs(d.load_spec())")
         down, rerun = rig.time(DDPLAUNCH, "down"), rig.time(DDPLAUNCH, "rerun", "-d")
         program.reach("quiet", 4 * procs)
         api = _python(rig, API, "attached(d.Run.stop)", 1)

@@ -51,13 +51,13 @@ def trained(done, ranks):
 
 
 def venv(release):
-    """The environment with that torch, or for None the tests' own."""
+    """The environment with that torch or with the "launchers", or for None the tests' own."""
     if not release:
         return sys.prefix
-    folder = CHECKOUT / f".venv-torch-{release}"
+    folder = CHECKOUT / (".venv-launchers" if release == "launchers" else f".venv-torch-{release}")
     if not folder.exists():
         pytest.skip(f"{folder.name} is missing: `scripts/test --all` creates it")
-    return folder
+    return folder.resolve()
 
 
 def also_on(release):

@@ -9,7 +9,6 @@ import pytest
 
 from tests.end_to_end.jobs import venv
 from tests.support.cluster import wait_until
-from tests.support.cluster.files import CHECKOUT
 from tests.support.stage import Command, Stage
 
 # It does not import torch, so that a stage costs little.
@@ -26,7 +25,6 @@ dist.all_reduce(total := torch.ones(1))
 print("sum", int(total))
 dist.destroy_process_group()
 """
-LAUNCHERS = CHECKOUT / ".venv-launchers"
 NOWHERE = "--nnodes 4 --node_rank 3 --master_addr 192.0.2.1 --master_port 6000"
 OURS = {"BASH_ENV", "PYTHON_EXEC", "DDPLAUNCH_LAUNCH", "DDPLAUNCH_BASH_ENV", "EXECIGNORE"}
 
@@ -201,20 +199,13 @@ def test_torch_1_12(cluster):
     assert done.stdout.count("] sum 4") == 8
 
 
-@pytest.fixture
-def with_launchers():
-    if not LAUNCHERS.exists():
-        pytest.skip(f"{LAUNCHERS.name} is missing: `scripts/test --all` creates it")
-    return {"venv": LAUNCHERS.resolve()}
-
-
 @pytest.mark.slow
-def test_deepspeed_and_uv_run(cluster, with_launchers):
+def test_deepspeed_and_uv_run(cluster):
     script = f"""set -e
         DS_ACCELERATOR=cpu deepspeed --num_gpus 8 report.py --fast
         PYTHONPATH=src uv run --offline python -m torch.distributed.run {NOWHERE} sums.py
     """
-    done = launch(cluster, script, options=with_launchers, procs=2)
+    done = launch(cluster, script, options={"venv": venv("launchers")}, procs=2)
     arguments = sorted(seen["argv"][1:] for seen in reports(done))
     assert arguments == [[f"--local_rank={n}", "--fast"] for n in (0, 0, 1, 1)]
     assert done.stdout.count("] sum 4") == 4
@@ -222,14 +213,14 @@ def test_deepspeed_and_uv_run(cluster, with_launchers):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-def test_ms_swift(cluster, with_launchers):
+def test_ms_swift(cluster):
     script = """set -e
         python tiny_model.py
         swift sft --model tiny --model_type qwen2 --template qwen --dataset chats.jsonl \\
           --tuner_type full --max_steps 2 --use_cpu true --ddp_backend gloo --report_to none \\
           --torch_dtype float32 --dataloader_num_workers 0 --check_model false --output_dir out
     """
-    prepare(cluster, script, options=with_launchers, env={"OMP_NUM_THREADS": "1"})
+    prepare(cluster, script, options={"venv": venv("launchers")}, env={"OMP_NUM_THREADS": "1"})
     cluster.write("tiny_model.py", Path(__file__).with_name("tiny_model.py").read_text())
     done = cluster.ddplaunch("up", timeout=380)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr
