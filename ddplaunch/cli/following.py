@@ -12,7 +12,7 @@ from ddplaunch.cli.debugging import Keyboard
 from ddplaunch.cli.options import Invocation
 from ddplaunch.display import messages
 from ddplaunch.display.screen import Screen
-from ddplaunch.errors import Error
+from ddplaunch.errors import ClusterError, Error
 from ddplaunch.events import Breakpoint, Output, Running, Waiting
 from ddplaunch.run.handle import Run
 
@@ -71,7 +71,7 @@ def show_verdict(screen: Screen, run: Run) -> int:
     verdict = run.verdict or run.wait()
     screen.report("", verdict)
     screen.say(messages.verdict(verdict, screen.has_just_shown))
-    return verdict.exit_code
+    return verdict.exit_code or ClusterError.exit_code * run.lacks_results
 
 
 class _Interrupts:

@@ -19,8 +19,9 @@ from ddplaunch.units import size
 
 def status_text(status: Status) -> str:
     age = datetime.now(timezone.utc) - datetime.fromisoformat(status.started)
+    verb = "Queued" if status.state == "queued" else "Started"
     facts = [
-        f"Started {duration(max(age.total_seconds(), 0))} ago",
+        f"{verb} {duration(max(age.total_seconds(), 0))} ago",
         f"attempt {status.attempt + 1}",
     ]
     if status.silent is not None:

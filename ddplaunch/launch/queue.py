@@ -28,6 +28,7 @@ from ddplaunch.workdir.sync.scan import Scan
 
 @dataclass(frozen=True)
 class Queue:
+    run: str
     places: list[Place]
     ahead: list[str]
 
@@ -54,6 +55,9 @@ class Queue:
         else:
             what = "Without `sync`, the run gets the code that is in the workdir when it starts."
             listener(Problem("", what, warning=True))
+        if spec.results and not all(self.run in path for path in spec.results):
+            what = "Queued runs share the workdir, so each may overwrite the last one's `results`."
+            listener(Problem("", what, "Put `$DDPLAUNCH_RUN` in their paths.", warning=True))
         if data:
             push(data, agents, listener, overwrite=options.overwrite, confirm=options.confirm)
         return _with_frozen_script(found, spec, scan) if scan and spec.run else found
@@ -77,7 +81,7 @@ def join(
     if not (ahead := sorted({other for on_node in found for other in on_node})):
         return None
     listener(Notice(f"Queueing behind {len(ahead)} run{'s' * (len(ahead) > 1)}."))
-    return Queue(list(places.values()), ahead)
+    return Queue(run, list(places.values()), ahead)
 
 
 def _with_frozen_script(found: Survey, spec: Spec, scan: Scan) -> Survey:

@@ -82,7 +82,7 @@ def down(
                 )
             listener(Notice(what))
         if not found.verdict:
-            then = ", and waiting for `on_exit`" if found.spec.on_exit else ""
+            then = ", and waiting for any `on_exit`" if found.spec.on_exit else ""
             listener(Notice(f"Stopping run {found.id}{then}."))
         return Run(cluster, found).stop(kill)
 

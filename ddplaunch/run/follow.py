@@ -62,7 +62,7 @@ class Fetch:
         self._queue: queue.Queue[tuple[str, object]] = queue.Queue(8)
         self._closed = threading.Event()
         self._attempt = 0
-        self._has_local_verdict = False
+        self._local_verdict: Verdict | None = None
         # The head's verdict, once we have it.
         self.final = known if (known := record.verdict) and known["from_head"] else None
         self._concluded: float | None = None
@@ -93,10 +93,10 @@ class Fetch:
         lacks_verdict = any("verdict" not in status["state"] for status in self.ended.values())
         return "head-gone" if lacks_verdict and self.verdict else None
 
-    def take_local_verdict(self) -> bool:
-        """Whether, since the last call, a node that has lost the head has ended the run."""
-        had, self._has_local_verdict = self._has_local_verdict, False
-        return had
+    def take_local_verdict(self) -> Verdict | None:
+        """Of a node that has lost the head, and has ended the run since the last call."""
+        verdict, self._local_verdict = self._local_verdict, None
+        return verdict
 
     def _take(self, node: str, item: object) -> Iterator[Batch | Problem | Notice]:
         if isinstance(item, _Down):
@@ -120,7 +120,7 @@ class Fetch:
         if entry["kind"] == "failure":
             self._attempt = entry["failure"]["attempt"] + 1
         elif entry["kind"] == "verdict" and not entry["verdict"]["from_head"]:
-            self._has_local_verdict = True
+            self._local_verdict = entry["verdict"]
         elif entry["kind"] == "verdict" and not self.final:
             self.final = entry["verdict"]
             self._record.save_verdict(self.final, False)  # `on_exit` may power the node off.

@@ -47,6 +47,12 @@ class Run:
         self.record = record
         self._cluster = cluster
         self._agents = agents or {}  # Left from the launch, to spare the first fetch a login.
+        self._results: Results | None = None
+
+    @property
+    def lacks_results(self) -> bool:
+        """Whether `wait` or `events` has had to leave some of the `results` on a node."""
+        return bool(self._results and self._results.is_stuck)
 
     @property
     def id(self) -> str:
@@ -72,7 +78,7 @@ class Run:
         Whatever is fetched is also saved in the record, filtered or not.
         """
         agents, self._agents = self._agents, {}
-        results = Results(self._cluster, self.record, self._say)
+        results = self._results = Results(self._cluster, self.record, self._say)
         stream = Stream(self._cluster, self.record, self.stacks, self._end, agents, quiet, results)
         return stream.events(follow, output_filter(ranks, nodes), tail)
 

@@ -88,9 +88,11 @@ class Stream:
                 last_output_at = float("inf")
                 with suppress(Error):
                     yield Quiet(self.quiet, self.stacks())
-            if wait and (fetch.final or fetch.take_local_verdict()):
-                self.results.begin(is_final=bool(fetch.final))
-                if self.results.is_stuck and fetch.final:  # So `on_exit` will wait long.
+            if wait and (verdict := fetch.final or fetch.take_local_verdict()):
+                self.results.begin(verdict, is_final=verdict["from_head"])
+                if (
+                    self.results.is_stuck and fetch.final and self.record.spec.on_exit
+                ):  # It waits long.
                     return
             if wait and not stopping and (word := fetch.news_for_nodes):
                 stopping = threading.Thread(target=self._tell_nodes, args=[word], daemon=True)

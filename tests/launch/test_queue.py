@@ -26,7 +26,7 @@ KEYS = {
     "workdir": "~/work",
     "setup": "grep -o 'v[0-9]' job.py > ~/set",
     "activate": "export SET=$(cat ~/set)",
-    "on_exit": 'echo "$DDPLAUNCH_STATE $DDPLAUNCH_QUEUED" >> ~/exits',
+    "on_exit": 'echo "$DDPLAUNCH_STATE $DDPLAUNCH_QUEUED $DDPLAUNCH_OTHERS" >> ~/exits',
 }
 
 
@@ -83,7 +83,7 @@ def test_runs_start_in_order_each_with_its_own_code(cluster):
     assert [line for line in lines(hosts[1]) if line.startswith("start")] == [
         f"start {run}" for run in runs
     ]
-    assert lines(hosts[0], "exits") == ["succeeded 2", "failed 1", "succeeded 0"]
+    assert lines(hosts[0], "exits") == ["succeeded 2 2", "failed 1 1", "succeeded 0 0"]
 
 
 def test_runs_that_are_queued_at_once_neither_overlap_nor_deadlock(cluster):
@@ -132,6 +132,7 @@ def test_replace_goes_before_the_queue(cluster):
     assert cluster.ddplaunch("up", "--replace", "--", "new").returncode == 0
     end(cluster)
     assert [line.split()[1] for line in lines(host)] == ["first", "new", "new", "last", "last"]
+    assert lines(host, "exits")[0] == "stopped 1 2"
 
 
 def test_someone_elses_run_is_stopped_only_on_purpose(cluster):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cluster import wait_until
-from tests.support.stage import PATIENCE, Stage
+from tests.support.stage import PATIENCE, Stage, refuse
 
 SAVE = "os.makedirs(os.environ['OUT']); open(os.environ['OUT'] + '/{}', 'w').write(str(rank)); "
 SAVED = "print('saved')"
@@ -51,7 +51,41 @@ def test_on_exit_waits_while_they_cannot_be_saved(cluster):
     stage.tell(0, SAVE.format("model"))
     stage.finish()
     first = cluster.ddplaunch("up")
-    assert first.returncode == 0 and "Not all `results` are home" in first.stderr
+    assert first.returncode == 3 and "Not all `results` are home" in first.stderr
     (cluster.project / "pulled").unlink()
     assert "deleted" in cluster.ddplaunch("logs", "-f").stdout
     assert home(cluster) == {"model": "0"}
+
+
+def test_on_exit_waits_for_a_living_node_that_the_launcher_cannot_reach(cluster):
+    stage = Stage(cluster, **KEYS, on_exit="echo deleted")
+    for rank in (0, 1):
+        stage.tell(rank, SAVE.format(f"shard{rank}"))
+    stage.detach()
+    refuse(cluster, stage.hosts[1])
+    logs = stage.begin("logs", "-f")
+    logs.shows("reconnecting")
+    stage.tell(0, SAVED)
+    logs.shows("saved")
+    stage.finish()
+    assert logs.wait() == 3 and "deleted" not in logs.out
+    cluster.launcher.nft("delete table ip gpu2")
+    assert "deleted" in cluster.ddplaunch("logs", "-f").stdout
+    assert home(cluster) == {"shard0": "0", "shard1": "1"}
+
+
+def test_a_later_run_destroys_no_results_on_the_node_or_here(cluster):
+    stage = Stage(cluster, 1, results="out/final", env={"OUT": "out/final"}, setup="rm -rf out")
+    first = stage.up()
+    stage.tell(0, SAVE.format("model") + SAVED)
+    first.shows("saved")
+    later = ("--set", "run=sh -c 'mkdir -p out/final; echo later > out/final/model'")
+    dropped, second = (stage.detach("--queue", *later) for _ in range(2))
+    assert "never started" in cluster.ddplaunch("down", "--run", dropped).stderr
+    assert "Results" not in cluster.ddplaunch("logs", "-f", "--run", dropped).stderr
+    stage.finish()
+    assert first.wait() == 0 and home(cluster) == {"model": "0"}
+    fetched = cluster.ddplaunch("logs", "-f", "--run", second)
+    assert fetched.returncode == 0, fetched.stderr
+    kept = sorted(cluster.project.glob(".ddplaunch/*/results/out/final/model"))
+    assert [path.read_text() for path in kept] == ["0"] and home(cluster) == {"model": "later\n"}

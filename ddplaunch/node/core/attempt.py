@@ -118,7 +118,8 @@ class Attempt:
         if self.has_finished:
             alone = outcome.fault("node", "", self._clock.now, OWN_LAUNCHER)
             alone["fix"] = OWN_LAUNCHER_FIX
-            return self._blame([alone]) if self._all("own_launcher") else None
+            faults = [alone] if self._all("own_launcher") else self.steps.last_faults
+            return self._blame(faults) if faults else None
         faults = [fault for fault in (self.fault, *(n.loss for n in self.members)) if fault]
         failure, silent = self._blame(faults), self._silent_members
         if silent and (not failure or failure["is_echo"]):  # The ranks have only lost their peer.

@@ -317,8 +317,11 @@ class Head:
             "earlier": [past["summary"] for past in self._draft["history"]],
             "note": outcome.REPLACED if self._request == "replace" else note,
             "unconfirmed": [node.name for node in attempt.members if node.busy],
+            "absent": [node.name for node in self._nodes if node.is_silent or node.has_left],
             "from_head": True,
         }
+        if not self._draft["has_turn"]:
+            verdict["note"], verdict["seconds"] = outcome.NO_TURN, 0
         if failure:
             verdict["state"] = "lost" if failure["culprit"]["kind"] == "lost" else "failed"
         self._draft.update({"phase": "ending", "verdict": verdict})

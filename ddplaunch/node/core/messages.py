@@ -25,6 +25,9 @@ class Progress(TypedDict):
     own_launcher: bool  # The script has started torchrun itself, and has not joined the others.
     step: int  # With `launch`: 1 at the first torchrun, 2 once its ranks have finished, and so on.
     program: str  # What that torchrun starts.
+    # The script has failed after a stage. The other nodes' may still be merging or uploading, so
+    # this counts only once they have ended, or need this node for another stage.
+    last_fault: End | None
     ends: list[End]
     stacks: list[Stack] | None  # None until they have been taken.
 
@@ -88,6 +91,7 @@ def no_progress(attempt: int, busy: bool = False) -> Progress:
         "own_launcher": False,
         "step": 0,
         "program": "",
+        "last_fault": None,
         "ends": [],
         "stacks": None,
     }

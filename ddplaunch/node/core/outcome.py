@@ -9,6 +9,7 @@ from typing import Literal, Sequence, TypedDict
 Request = Literal["", "stop", "replace", "kill"]  # What the user may ask for. Later ones prevail.
 REQUESTS: tuple[Request, ...] = ("", "stop", "replace", "kill")
 REPLACED = "A new run replaces it."
+NO_TURN = "It was still in the queue, and never started."
 EXIT_CODES = {"succeeded": 0, "failed": 1, "lost": 1, "stopped": 130}
 
 
@@ -55,6 +56,7 @@ class Failure(_FailureExtras):
 
 class _VerdictExtras(TypedDict, total=False):
     earlier: list[str]  # Why the attempts before the last one failed: the latest hundred.
+    absent: list[str]  # The nodes that were silent, or had left, at the end.
 
 
 class Verdict(_VerdictExtras):

@@ -39,7 +39,7 @@ class Job(TypedDict):
     failover_timeout: float  # In its place, where a restart can go on without the node.
     hang_timeout: float | None
     on_exit: str | None
-    has_results: bool  # `on_exit` then waits for an attached launcher to fetch them.
+    has_results: bool  # The run's end then waits for an attached launcher to fetch them.
     echoes: list[str]  # Patterns of errors that only follow from another rank's death.
 
 

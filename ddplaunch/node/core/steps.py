@@ -37,12 +37,19 @@ class Steps:
             self._waiting_since = None
             self._log({"kind": "waiting", "nodes": late})
 
+    @property
+    def last_faults(self) -> list[End]:
+        faults = (node.progress["last_fault"] for node in self._members if node.progress)
+        return list(filter(None, faults))
+
     def mismatch(self) -> End | None:
         ahead = max(self._members, key=_step)
         if _step(ahead) % 2 == 0:
             return None
         for node in self._members:
             has_ended = node.finished and _step(node) < _step(ahead)
+            if has_ended and node.progress and node.progress["last_fault"]:
+                return node.progress["last_fault"]
             if has_ended or (_step(node) == _step(ahead) and _program(node) != _program(ahead)):
                 other = "ended" if has_ended else f"for {_program(node)}"
                 what = f"the script on {ahead.name} started torchrun for {_program(ahead)}"

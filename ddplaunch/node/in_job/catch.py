@@ -85,7 +85,7 @@ class Catcher:
                 "replaced": replaced,
             }
         sys.stdout.flush()
-        with self._call("launch", json.dumps(request), 1, 2) as supervisor:
+        with self._call("launch", json.dumps(request), 0, 1, 2) as supervisor:
             extras = supervisor.recvmsg(1, 64)[1] or sys.exit(1)
             output = memoryview(extras[0][2]).cast("i")[0]
             with supervisor.makefile("rb") as answers:

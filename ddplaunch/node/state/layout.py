@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+CONTROL = "ddplaunch/control/"
 STATE_VARIABLE = "DDPLAUNCH_FOLDER"  # Set in an image's container, which has another home.
 
 
@@ -41,7 +42,7 @@ class Layout(NamedTuple):
     @property
     def control(self) -> str:
         """The supervisor's socket, in the abstract namespace. Bound while the run lives."""
-        return f"ddplaunch/control/{self.key}/{self.run}"
+        return f"{CONTROL}{self.key}/{self.run}"
 
     @property
     def marks(self) -> dict[str, str]:

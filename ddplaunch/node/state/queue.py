@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..core.plan import Place
 from ..rpc.session import Session
 from . import locks, sockets
+from .layout import CONTROL
 
 _CHOOSING, _TICKETS, _WAITED, _STARTED = "choosing", "tickets", "waited", "started"
 
@@ -75,6 +76,13 @@ def workdir_users(session: Session, run: str, place: Place) -> set[str]:
 def count_waiting() -> int:
     waited, started = ({one["run"] for one in locks.everyones_runs(m)} for m in (_WAITED, _STARTED))
     return len(waited - started)
+
+
+def count_others(run: str) -> int:
+    """The runs here besides this one: queued, running, or about to replace another."""
+    controls = (name.split("/") for name in locks.bound() if name.startswith(CONTROL))
+    replacing = (one["run"] for one in locks.everyones_runs(_CHOOSING))
+    return len({*(parts[-1] for parts in controls), *replacing} - {run})
 
 
 class Reservation:

@@ -1,4 +1,4 @@
-"""Has `on_exit`, which may delete the cluster, wait while a launcher fetches `results`."""
+"""While a launcher fetches `results`, `on_exit` and the next run wait: they may delete them."""
 
 from __future__ import annotations
 

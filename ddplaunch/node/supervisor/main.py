@@ -215,6 +215,8 @@ class Supervisor:
     async def _take_steps(self) -> None:
         while step := await self._steps.get():
             await step()
+        if self._context.job["has_results"]:  # The locks keep a queued run from the files.
+            await self._fetchers.wait(lambda: self._on_exit_killed)
         if self._checkpoints:
             service = self._checkpoints.service
             service.close()

@@ -36,5 +36,5 @@ def send_descriptors(connection: socket.socket, data: bytes, descriptors: list[i
 
 def receive_descriptors(connection: socket.socket, size: int) -> tuple[bytes, list[int]]:
     flags = socket.MSG_DONTWAIT | socket.MSG_CMSG_CLOEXEC
-    data, extras, _, _ = connection.recvmsg(size, socket.CMSG_SPACE(8), flags)
+    data, extras, _, _ = connection.recvmsg(size, socket.CMSG_SPACE(3 * 4), flags)
     return data, [descriptor for _, _, rights in extras for descriptor in array.array("i", rights)]

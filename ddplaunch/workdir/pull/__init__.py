@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,11 +26,14 @@ __all__ = ["Incomplete", "PullReport", "Pulled", "pull"]
 
 R = TypeVar("R")
 
+FOLDER = "pulled"
 QUIET = 2.0  # A file that is closed and has not changed for this long is no longer being written.
 
 
 class Incomplete(ClusterError):
     """All that the nodes had and could give has come, but a node is lost or a path is missing."""
+
+    lost: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,10 @@ def pull(
     listings, problems, missing = _find(agents, list(patterns), lost)
 
     def failure() -> ClusterError:
-        kind = ClusterError if problems or len(lost) > len(unreachable or ()) else Incomplete
-        return kind(*_problems_of(lost), *problems, *missing)
+        error = (ClusterError if problems else Incomplete)(*_problems_of(lost), *problems, *missing)
+        if isinstance(error, Incomplete):
+            error.lost = list(lost)
+        return error
 
     if not any(listings.values()) and (problems or lost or missing):
         raise failure()
@@ -69,7 +74,9 @@ def pull(
     try:
         is_new = not destination.exists()
         with closing(Destination(destination)) as folder:
-            if is_new and not merge:  # Or the next sync would send every node's copy to all.
+            if is_new and (
+                not merge or destination.name == FOLDER
+            ):  # Or `sync` would send it all back.
                 (destination / ".gitignore").write_text("*\n")
             replacements = {pattern: Replacements() for pattern in patterns}
             downloads = {

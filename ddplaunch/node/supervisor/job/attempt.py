@@ -140,7 +140,9 @@ class Attempt:
             await asyncio.get_running_loop().run_in_executor(None, self._children.scratch.renew)
         except OSError as error:
             where = "/tmp, /dev/shm or ~/.local/state"
-            self._fail(f"{self._context.name} cannot write to {where}: {error.strerror}")
+            self._fail(
+                self._fault(f"{self._context.name} cannot write to {where}: {error.strerror}")
+            )
         return not self._faults
 
     def _how_it_ended(self) -> tuple[float, bool, bool]:
@@ -148,9 +150,10 @@ class Attempt:
         orderly = all(rank.left_in_order for rank in self.ranks)
         return first_end, orderly, orderly and not any(rank.signals for rank in self.ranks)
 
-    def _fail(self, message: str) -> End:
-        end = fault("node", self._context.name, time.monotonic(), message)
+    def _fault(self, message: str) -> End:
+        return fault("node", self._context.name, time.monotonic(), message)
+
+    def _fail(self, end: End) -> None:
         if not self._faults:
             self._faults.append(end)
             self._changed.notify()
-        return end

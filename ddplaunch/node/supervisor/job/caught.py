@@ -50,7 +50,7 @@ class CaughtStage(Stage):
         super().__init__(context, node, lineup, children, changed)
         self.launcher = processes.look_up(self.request["pid"])
         self.redirects = redirects
-        self._connection = call.connection
+        self._connection, self._stdin = call.connection, call.descriptors[0]
         for rank in self.ranks:
             rank.output.edit = partial(redirects.copy, rank.rank)
 
@@ -60,6 +60,20 @@ class CaughtStage(Stage):
         words = self.request["command"][self.request["is_python"] :]
         name = next((word for word in words if not word.startswith("-")), "")
         return self._context.session.redact(os.path.basename(name))
+
+    @property
+    def has_other_gpus(self) -> bool:
+        """Whether the script's own choice is too few for the ranks, or not the locked ones."""
+        ours = self._context.variables.get("CUDA_VISIBLE_DEVICES")
+        needed = min(len(self.ranks), self._node["gpus"])
+        if not (needed and self.request["gpus"]):
+            return False
+        used = self.request["gpus"].replace(" ", "").split(",")[:needed]
+        return len(used) < needed or bool(ours and not set(used) <= set(ours.split(",")))
+
+    def close(self) -> None:
+        super().close()
+        os.close(self._stdin)
 
     def end_output(self) -> None:
         self._pump.flush()
@@ -98,6 +112,7 @@ class CaughtStage(Stage):
             [word.replace("${local_rank}", number) for word in request["command"]],
             self._children.scratch.hooked(variables),
             request["folder"],
+            stdin=self._stdin,
             limits=Limits(request["limits"], tuple(request["cpus"])),
         )
         return await self._start(rank.output, command, self._on_exit_of(rank))

@@ -52,6 +52,7 @@ def _variables(context: Context, verdict: Verdict) -> dict[str, str]:
         "DDPLAUNCH_VERDICT": outcome.summarise(verdict).replace("\0", ""),
         "DDPLAUNCH_REPLACED": "1" if verdict["note"] == outcome.REPLACED else "",
         "DDPLAUNCH_QUEUED": str(queue.count_waiting()),
+        "DDPLAUNCH_OTHERS": str(queue.count_others(context.job["run"])),
         "DDPLAUNCH_ATTEMPTS": str(verdict["attempts"]),
         "DDPLAUNCH_FAILED_NODE": culprit["node"] if culprit else "",
         "DDPLAUNCH_FAILED_RANK": "" if rank is None else str(rank),

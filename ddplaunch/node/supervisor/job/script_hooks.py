@@ -29,9 +29,9 @@ _ddplaunch_hook() {
   export PYTHONPATH="$_ddplaunch_folder${PYTHONPATH:+:$PYTHONPATH}"
 }
 _ddplaunch_before() {
-  case $BASH_COMMAND in
-    trap\ *RETURN*) set +T; _ddplaunch_hook ;;  # Or it would fire for each inner function too.
-    *exec\ * | *command\ * | *type\ *) _ddplaunch_hook ;;
+  case " $BASH_COMMAND" in
+    " trap "*RETURN*) set +T; _ddplaunch_hook ;;  # Or it would fire for each inner function too.
+    *" exec "* | *" command "* | *" type "*) _ddplaunch_hook ;;
     *PYTHONPATH*) if [[ -o functrace ]]; then _ddplaunch_unhook; EXECIGNORE='*'; hash -r || :; fi ;;
     *) _ddplaunch_hook ;;
   esac
@@ -42,7 +42,8 @@ command_not_found_handle() {
 }
 [ ! -r "${DDPLAUNCH_BASH_ENV-}" ] || . "$DDPLAUNCH_BASH_ENV"
 set -T
-trap '{ _ddplaunch_before "$_"; } 2>/dev/null' DEBUG
+trap '{ [[ $BASH_COMMAND != *PYTHONPATH* && $BASH_COMMAND != trap* && -z ${EXECIGNORE-} &&
+  ${PYTHONPATH-} == "$_ddplaunch_folder"* ]] || _ddplaunch_before "$_"; } 2>/dev/null' DEBUG
 """
 _STAND_IN = f"""#!/bin/sh
 [ -n "$TORCHELASTIC_RUN_ID" ] || exec python "$@"

@@ -10,23 +10,31 @@ from ...system import processes
 
 _LAUNCHER = re.compile(r"(?:^|[/\0])torchrun\0|\0-m\0torch\.distributed\.(?:run|launch)\0")
 _MARKS = {"TORCHELASTIC_RUN_ID", "CROSS_RANK"}  # Of torchrun's ranks, and of deepspeed's.
+_ACCELERATES = "ACCELERATE_DYNAMO_BACKEND"  # It sets this for a lone process too.
 
 
 def is_launcher(pid: int) -> bool:
     return bool(_LAUNCHER.search("\0".join([*processes.command_line(pid)[:5], ""])))
 
 
-def worker(pids: Iterable[int], scratch: str) -> list[str]:
+def worker(pids: Iterable[int], scratch: str, run: str) -> list[str]:
     """The command of a rank that such a launcher has started, if there is one."""
     for pid in pids:
         before, variables = processes.command_line(pid), processes.variables(pid)
-        if {"LOCAL_RANK", "DDPLAUNCH_LAUNCH"} <= variables.keys():
-            process, command = processes.look_up(pid), processes.command_line(pid)
-            is_rank = _MARKS & variables.keys() or (process and is_launcher(process.parent))
+        if variables.get("TORCHELASTIC_RUN_ID") != run and _is_rank(pid, variables):
+            command = processes.command_line(pid)
             is_stand_in = any(word.startswith(scratch) for word in command)
-            if is_rank and command == before and command[0] and not is_stand_in:
+            if command == before and any(command) and not is_stand_in:
                 return command
     return []
+
+
+def _is_rank(pid: int, variables: dict[str, str]) -> bool:
+    if not (variables.keys() & {"LOCAL_RANK", _ACCELERATES} and (found := processes.look_up(pid))):
+        return False
+    if "LOCAL_RANK" in variables:
+        return bool(_MARKS & variables.keys()) or is_launcher(found.parent)
+    return "accelerate" in " ".join(processes.command_line(found.parent)[:3])
 
 
 def unhooked_launcher(pids: Iterable[int], scratch: str) -> bool:

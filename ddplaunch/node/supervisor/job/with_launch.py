@@ -49,6 +49,7 @@ class LaunchAttempt(Attempt):
         self._pipes: set[tuple[int, int]] = set()  # The script's own, by device and inode.
         self._code: int | None = None
         self._step = 0
+        self._last_fault: End | None = None  # See `Progress.last_fault`.
         self._finished = self._was_cut_short = False
         self._hooked_at = time.monotonic()  # When last no launcher was without our hook.
 
@@ -59,7 +60,9 @@ class LaunchAttempt(Attempt):
     @property
     def progress(self) -> Progress:
         progress = super().progress
-        progress.update({"finished": self._finished, "step": self._step})
+        progress.update(
+            {"finished": self._finished, "step": self._step, "last_fault": self._last_fault}
+        )
         progress["program"] = self._stage.program if self._stage else ""
         return progress
 
@@ -101,7 +104,9 @@ class LaunchAttempt(Attempt):
             command = Command(argv, variables, context.session.workdir, stdout, stderr)
             children.start(command, self._script_exited)
         except OSError as error:
-            self._fail(f"the script could not start on {context.name}: {error.strerror}")
+            self._fail(
+                self._fault(f"the script could not start on {context.name}: {error.strerror}")
+            )
         finally:
             os.close(stdout)
             os.close(stderr)
@@ -160,10 +165,11 @@ class LaunchAttempt(Attempt):
             if self._stage:
                 self._stage.torchrun.append(int(call.text))
             return
-        context, targets = self._context, dict(zip(_STREAMS, call.descriptors))
+        context, targets = self._context, dict(zip(_STREAMS, call.descriptors[1:]))
         for stream in [s for s in targets if self._stage or _file(targets[s]) in self._pipes]:
             os.close(targets.pop(stream))
         if self._stage:
+            os.close(call.descriptors[0])
             what = f"the script on {context.name} started a second torchrun beside the first"
             self._refuse(what, "Each takes the whole cluster. Run them one after the other.")
             return
@@ -171,18 +177,12 @@ class LaunchAttempt(Attempt):
         stage = self._stage = CaughtStage(
             context, self._lineup, self._children, self._changed, call, redirects
         )
-        gpus, given = stage.request["gpus"], context.variables.get("CUDA_VISIBLE_DEVICES")
         if not stage.request["command"]:
             what = f"the script on {context.name} launches a Python function, not a command"
             self._refuse(what, "Put that function in a file, and name the file in `run`.")
-        elif (
-            gpus
-            and gpus != given
-            and len(gpus.split(",")) < min(len(stage.ranks), context.plan["gpus"])
-        ):
-            what = (
-                f"the script on {context.name} shows its {len(stage.ranks)} ranks only GPU {gpus}"
-            )
+        elif stage.has_other_gpus:
+            gpus = stage.request["gpus"]
+            what = f"the script on {context.name} gives its {len(stage.ranks)} ranks GPU {gpus}"
             self._refuse(what, f"Set `gpus: [{gpus}]`, or drop CUDA_VISIBLE_DEVICES from it.")
         self._changed.notify()
 
@@ -190,7 +190,7 @@ class LaunchAttempt(Attempt):
         """Whether ranks are running that are not ours."""
         name, scratch = self._context.name, self._children.scratch.folder
         pids = [process.pid for process in self._children.leftovers()]
-        if command := uncaught.worker(pids, scratch):
+        if command := uncaught.worker(pids, scratch, self._context.job["run"]):
             what = f"the script on {name} started a launcher that ddplaunch cannot take over"
             line = self._context.session.redact(uncaught.run_line(command))
             self._refuse(what, f"Each node would train alone. Write `run: {line}` for `launch`.")
@@ -199,9 +199,9 @@ class LaunchAttempt(Attempt):
         elif time.monotonic() - self._hooked_at > UNHOOKED_PATIENCE:
             self._hooked_at = float("inf")
             what = (
-                "The script's torchrun lacks our entry in PYTHONPATH, and waits at its own master."
+                "The script's torchrun lacks our entry in PYTHONPATH, and waits for its own nodes."
             )
-            fix = "Give it $MASTER_ADDR and $MASTER_PORT, or export PYTHONPATH in bash beforehand."
+            fix = "Run the script with bash, and set PYTHONPATH on a line of its own."
             self._children.recorder.log(warning(name, what, fix))
         return bool(command)
 
@@ -229,19 +229,21 @@ class LaunchAttempt(Attempt):
     def _script_exited(self, code: int) -> None:
         self._code = code
         if code and not self._ending:
-            self._fail_with_output(f"the script on {self._context.name} {ended_how(code)}")[
-                "code"
-            ] = code
+            end = self._with_output(f"the script on {self._context.name} {ended_how(code)}")
+            end["code"] = code
+            if self._step and not self._stage:
+                self._last_fault = end
+            else:
+                self._fail(end)
         self._changed.notify()
 
     def _refuse(self, what: str, fix: str) -> None:
-        self._fail_with_output(what)["fix"] = fix
+        self._fail({**self._with_output(what), "fix": fix})
 
-    def _fail_with_output(self, message: str) -> End:
+    def _with_output(self, message: str) -> End:
         self._children.pump.flush(self._output)
-        end = self._fail(message)
-        end["tail"] = self._context.session.redact(self._output.tail.decode(errors="replace"))
-        return end
+        tail = self._context.session.redact(self._output.tail.decode(errors="replace"))
+        return {**self._fault(message), "tail": tail}
 
 
 def _file(descriptor: int) -> tuple[int, int]:

@@ -151,9 +151,13 @@ def test_a_late_node_is_named_and_down_ends_every_script(cluster):
             "[ $NODE_RANK = 1 ] || torchrun sums.py; torchrun report.py",
             "for sums.py, but the one on gpu2 for report.py",
         ),
+        (
+            "torchrun report.py; env -i $(which torchrun) --log_dir . --no_python /bin/sleep 600",
+            "cannot take over",
+        ),
         ("torchrun --no_python sleep 600 & torchrun report.py", "a second torchrun beside"),
     ],
-    ids=["none", "uncaught", "one-more", "another", "two-at-once"],
+    ids=["none", "uncaught", "one-more", "another", "later-uncaught", "two-at-once"],
 )
 def test_what_is_not_one_job_across_the_nodes_fails_with_no_restart(cluster, script, words):
     done = launch(cluster, script, restarts=2, checkpoints="none")
@@ -245,3 +249,21 @@ def test_a_stage_sees_on_every_node_what_the_one_before_saved(cluster):
     done = launch(cluster, script, checkpoints="out")
     assert done.returncode == 0, done.stderr
     assert "[gpu2 1] base" in done.stdout
+
+
+def test_a_script_that_fails_after_its_last_stage_lets_the_others_finish(cluster):
+    script = """echo given | torchrun --no_python cat
+        [ $NODE_RANK = 0 ] && { until [ -e go ]; do sleep 0.1; done; echo uploaded; }"""
+    prepare(cluster, script, restarts=1, checkpoints="none")
+    up = Command(cluster, "up")
+    up.shows("] given", 2)
+    wait_until(lambda: "idle" in cluster.ddplaunch("status").stdout, timeout=60)
+    cluster.write("go", "")
+    assert up.wait() == 1 and "uploaded" in up.out
+    assert "the script on gpu2 exited with code 1" in up.err and "Restarting" not in up.err
+
+
+@pytest.mark.slow
+def test_an_uncaught_accelerate_is_no_stage(cluster):
+    done = launch(cluster, "torchrun report.py; env -i $(which accelerate) launch --cpu sums.py")
+    assert done.returncode == 1 and "cannot take over" in done.stderr

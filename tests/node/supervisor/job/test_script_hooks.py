@@ -55,6 +55,7 @@ def test_a_script_sees_no_difference(bash, tmp_path, monkeypatch, code, path):
     [
         "SHOW",
         "PYTHONPATH=a SHOW",
+        "PYTHONPATH=a SHOW -u dtype X=1",
         "PYTHONPATH=a:$PYTHONPATH SHOW | cat",
         "SHOW >/dev/null; PYTHONPATH=a SHOW",
         "export PYTHONPATH=a; exec SHOW",
