@@ -30,6 +30,7 @@ _RANKS = ("node", "rank", "state", "silent", "GPU", "use", "GiB", "°C", "")
 _BARS = "▁▂▃▄▅▆▇█"
 _OTHER_COLUMNS = 63  # The width of the widest row, without the node's name.
 _PROBLEM_LINES = 4
+_THROTTLES = {"heat": "hot", "power": "power", "hardware": "slow"}
 
 
 class _Row(NamedTuple):
@@ -64,7 +65,7 @@ def top_text(sample: Sample, width: int = sys.maxsize, height: int = sys.maxsize
         own = [_rank(name, *pair) for pair in zip_longest(node.ranks, node.gpus) if node.ranks]
         nodes.append(_Row(_node(name, node), bool(node.problem) or any(row.amiss for row in own)))
         ranks += own
-    found = [Problem(n.name, n.problem, warning=True) for n in sample.nodes if n.problem]
+    found = [Problem(n.name, text, warning=True) for n in sample.nodes for text in _problems(n)]
     problems = messages.problems(found).splitlines()
     if height != sys.maxsize:
         problems = problems[:_PROBLEM_LINES]
@@ -101,9 +102,27 @@ def _node(name: str, node: NodeSample) -> tuple[str, ...]:
 
 
 def _bar(gpu: GpuSample) -> str:
-    if gpu.idle:
+    if _mark(gpu):
         return paint("!", YELLOW)
     return "?" if gpu.utilisation is None else _BARS[min(gpu.utilisation * 8 // 100, 7)]
+
+
+def _mark(gpu: GpuSample) -> str:
+    """The gravest thing that is amiss with the GPU, since a row has room for one word."""
+    if gpu.new_ecc_errors:
+        return "ECC"
+    if gpu.throttled:
+        return _THROTTLES[gpu.throttled]
+    return "idle" if gpu.idle else ""
+
+
+def _problems(node: NodeSample) -> Iterator[str]:
+    if node.problem:
+        yield node.problem
+    for gpu in node.gpus:
+        if count := gpu.new_ecc_errors:
+            errors = "an ECC error" if count == 1 else f"{count} ECC errors"
+            yield f"GPU {gpu.index} has had {errors} since top began."
 
 
 def _rank(name: str, rank: RankStatus | None, gpu: GpuSample | None) -> _Row:
@@ -119,9 +138,9 @@ def _rank(name: str, rank: RankStatus | None, gpu: GpuSample | None) -> _Row:
             "-" if gpu.utilisation is None else paint(f"{gpu.utilisation}%", colour),
             _memory(gpu.memory_used, gpu.memory_total) or "-",
             "-" if gpu.temperature is None else str(gpu.temperature),
-            paint("idle", colour) if gpu.idle else "",
+            paint(mark, YELLOW) if (mark := _mark(gpu)) else "",
         )
-    return _Row((name, *own, *device), amiss or bool(gpu and gpu.idle))
+    return _Row((name, *own, *device), amiss or bool(gpu and _mark(gpu)))
 
 
 def _memory(used: int | None, total: int | None) -> str:

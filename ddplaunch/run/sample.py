@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ddplaunch.diagnosis.verdict import Verdict
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ddplaunch.node.state.control import RankStatus
 
 IDLE, BUSY = 10, 50  # Per cent of utilisation.
+LOW_POWER_LIMIT = 0.9  # Of the highest among the run's GPUs of the same model.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class GpuSample:
     memory_used: int | None = None  # Bytes.
     memory_total: int | None = None
     temperature: int | None = None  # °C.
+    throttled: str | None = None  # heat, power or hardware. None also where it is not known.
+    power_limit: int | None = None  # Watts.
+    at_power_limit: bool = False  # As a healthy GPU is under full load.
+    ecc_corrected: int | None = None  # Since the driver was loaded.
+    ecc_uncorrected: int | None = None
+    new_ecc_errors: int | None = None  # Of both kinds, since this connection's first sample.
 
 
 @dataclass(frozen=True)
@@ -79,12 +86,14 @@ def make_sample(
         if not (reading := readings.get(node.name)):
             return NodeSample(node.name, node.state, node.problem, (), ())
         use: Mapping[str, Mapping[str, Any]] = reading["gpus"]["use"]
+        health: Mapping[str, Mapping[str, Any]] = reading["gpus"]["health"]
         gpus = (
             GpuSample(
                 gpu["index"],
                 gpu["name"],
                 busy and utilisation(node, gpu) in range(IDLE),
                 **use.get(gpu["uuid"], {}),
+                **health.get(gpu["uuid"], {}),
             )
             for gpu in own[node.name]
         )
@@ -99,6 +108,21 @@ def make_sample(
         status.state if readings or status.verdict else "unreachable",
         status.attempt,
         status.silent,
-        tuple(map(sample, status.nodes)),
+        _with_low_power_limits_marked([sample(node) for node in status.nodes]),
         status.verdict,
     )
+
+
+def _with_low_power_limits_marked(nodes: Sequence[NodeSample]) -> tuple[NodeSample, ...]:
+    """A GPU at its power limit holds the run back only if its like may draw more."""
+    highest: dict[str, int] = {}
+    for gpu in (gpu for node in nodes if node.state == "running" for gpu in node.gpus):
+        highest[gpu.name] = max(highest.get(gpu.name, 0), gpu.power_limit or 0)
+
+    def marked(gpu: GpuSample) -> GpuSample:
+        low = gpu.power_limit and gpu.power_limit < LOW_POWER_LIMIT * highest.get(gpu.name, 0)
+        if low and gpu.at_power_limit and not gpu.throttled:
+            return replace(gpu, throttled="power")
+        return gpu
+
+    return tuple(replace(node, gpus=tuple(map(marked, node.gpus))) for node in nodes)

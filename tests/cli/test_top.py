@@ -49,6 +49,16 @@ def colours(screen):
     return {cell.fg for row in screen.buffer.values() for cell in row.values()} - {"default"}
 
 
+def set_health(host, reasons, ecc_errors):
+    health = {
+        "clocks_throttle_reasons.active": f"0x{reasons:016X}",
+        "enforced.power.limit": "400.00",
+        "ecc.errors.corrected.volatile.total": ecc_errors,
+        "ecc.errors.uncorrected.volatile.total": 0,
+    }
+    answer_with(host, [gpu | health for gpu in json.loads(host.path("gpus.json").read_text())])
+
+
 def test_top_through_the_life_of_a_run(cluster):
     a, b = cluster.host("a"), cluster.host("b")
     give_gpus(a, [0, 0, 0])
@@ -58,6 +68,7 @@ def test_top_through_the_life_of_a_run(cluster):
     assert cluster.ddplaunch("up", "-d", *ON_CPU).returncode == 0
     give_gpus(a, [0, 97, 99])
     give_gpus(b, ["[N/A]", 0])
+    set_health(a, reasons=0x04, ecc_errors=5)
 
     sample = json.loads(cluster.ddplaunch("top", "--json").stdout)
     assert sample["state"] == "running"
@@ -69,6 +80,7 @@ def test_top_through_the_life_of_a_run(cluster):
         (1, 0, True),
     ]
     assert (gpus[0]["memory_used"], gpus[0]["temperature"]) == (30 << 30, 64)
+    assert (gpus[0]["throttled"], gpus[0]["ecc_corrected"]) == (None, 5)
     assert [rank["rank"] for rank in sample["nodes"][1]["ranks"]] == [2, 3]
     assert sample["nodes"][0]["memory_total"] == os.sysconf("SC_PHYS_PAGES") * os.sysconf(
         "SC_PAGE_SIZE"
@@ -88,6 +100,10 @@ def test_top_through_the_life_of_a_run(cluster):
     with terminal(cluster, "top") as (process, shows, screen, _):
         shows("1 97% 30.0/40 64")
         assert colours(screen)
+        set_health(a, reasons=0x20, ecc_errors=5)
+        shows("1 97% 30.0/40 64 hot")
+        set_health(a, reasons=0x04, ecc_errors=7)
+        shows("a: GPU 1 has had 2 ECC errors since top began.")
         logins = a.sshd_log().count("Accepted")
         b.cut()
         shows("b unreachable")

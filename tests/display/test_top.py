@@ -29,3 +29,17 @@ def test_what_a_node_says_stays_text():
     text = COLOUR.sub("", top_text(replace(found, nodes=(node,))))
     assert "\x1b" not in text
     assert "[red]a: broken" in text
+
+
+def test_throttled_and_faulty_gpus_are_marked_and_come_first():
+    cluster = {f"gpu{n:03}.cluster.example.org": [100] * 8 for n in range(128)}
+    health = [{"throttled": reason} for reason in (None, "heat", "power", "hardware")]
+    health += [{"new_ecc_errors": 2, "throttled": "heat"}, {"new_ecc_errors": 0}]
+    found = sample(cluster, health={"gpu127.cluster.example.org": health})
+    lines = COLOUR.sub("", top_text(found, 80, 21)).splitlines()
+    assert len(lines) == 21 and max(map(len, lines)) <= 80
+    assert lines[2].startswith("gpu127") and lines[2].endswith("█!!!!███")
+    gap = lines.index("")
+    assert lines[gap - 1].endswith("GPU 4 has had 2 ECC errors since top began.")
+    marks = [line.split()[-1] for line in lines[gap + 2 : gap + 7]]
+    assert marks == ["hot", "power", "slow", "ECC", "70"]

@@ -6,8 +6,11 @@ from ddplaunch.run.status import NodeStatus, Status
 from ddplaunch.spec.resolved import Node
 
 
-def sample(utilisations, states=None):
-    """`utilisations` has a list for each node's name, or None if that node does not answer."""
+def sample(utilisations, states=None, health=None):
+    """`utilisations` has a list for each node's name, or None if that node does not answer.
+
+    `health` has a list for some of the names.
+    """
     nodes, answers = [], {}
     for position, (name, own) in enumerate(utilisations.items()):
         if own is None:
@@ -25,6 +28,7 @@ def sample(utilisations, states=None):
             "gpus": {
                 "found": {"devices": devices, "visible": None, "error": None},
                 "use": {f"GPU-{n}": {**use, "utilisation": value} for n, value in enumerate(own)},
+                "health": {f"GPU-{n}": h for n, h in enumerate((health or {}).get(name, ()))},
             },
         }
     status = Status(
@@ -56,3 +60,14 @@ def test_a_gpu_is_idle_only_among_busy_ones_and_only_if_it_should_work():
 
 def test_no_answer_at_all_is_not_called_a_state_of_the_run():
     assert sample({"a": None}).state == "unreachable"
+
+
+def test_a_power_limit_throttles_only_a_gpu_that_it_holds_below_its_like():
+    def throttled(*limits, reached=True):
+        health = [{"power_limit": watts, "at_power_limit": reached} for watts in limits]
+        found = sample({"a": [100], "b": [100]}, health={"a": health[:1], "b": health[1:]})
+        return [node.gpus[0].throttled for node in found.nodes]
+
+    assert throttled(700, 400) == [None, "power"]
+    assert throttled(700, 400, reached=False) == [None, None]
+    assert throttled(400, 400) == throttled(700, 650) == throttled(700, None) == [None, None]

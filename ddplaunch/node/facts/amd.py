@@ -43,7 +43,7 @@ def cards(variables: dict[str, str], root: str = "/") -> list[Card]:
         device = f"renderD{values.get('drm_render_minor')}"
         paths = (os.path.join(root, "dev", name) for name in ("kfd", f"dri/{device}"))
         if values.get("simd_count") and all(os.access(p, os.R_OK | os.W_OK) for p in paths):
-            name = read(_folder(device, root), "product_name") or "AMD GPU"
+            name = read(device_folder(device, root), "product_name") or "AMD GPU"
             found.append(Card(device, f"gpu-{values.get('unique_id', 0):016x}", name))
     if "ROCR_VISIBLE_DEVICES" not in variables:
         return found
@@ -61,7 +61,7 @@ def cards(variables: dict[str, str], root: str = "/") -> list[Card]:
 
 
 def use(device: str, root: str = "/") -> Use:
-    folder = _folder(device, root)
+    folder = device_folder(device, root)
 
     def number(*path: str) -> int | None:
         text = read(folder, *path)
@@ -85,5 +85,5 @@ def has_rocm_torch(python: str, variables: dict[str, str], workdir: str) -> bool
     return bool(re.search(r"""^hip\b[^=\n]*= *['"]\d""", build, re.MULTILINE))
 
 
-def _folder(device: str, root: str) -> str:
+def device_folder(device: str, root: str) -> str:
     return os.path.join(root, "sys/class/drm", device, "device")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 from functools import lru_cache
-from typing import Callable, NamedTuple, TypedDict, cast
+from typing import Callable, Generic, NamedTuple, TypedDict, TypeVar, cast
 
-from ..facts import amd, gpus
+from ..facts import amd, gpu_health, gpus
 from ..facts.reading import entries, in_background, read
 from ..rpc.session import Refusal, Session
 from ..shell.environment import job_environment
@@ -15,6 +15,8 @@ from .status import Status, status
 
 GPU_TIMEOUT = 2.0  # So that `top` still shows the ranks when the driver hangs.
 _FIELDS = ("uuid", "utilization.gpu", "memory.used", "memory.total", "temperature.gpu")
+
+T = TypeVar("T")
 
 
 class GpuUse(TypedDict):
@@ -26,9 +28,14 @@ class GpuUse(TypedDict):
     temperature: int | None
 
 
+class GpuHealth(gpu_health.Health):
+    new_ecc_errors: int | None  # Since the session's first reading.
+
+
 class GpuReading(TypedDict):
     found: gpus.Gpus
     use: dict[str, GpuUse]  # By UUID.
+    health: dict[str, GpuHealth]
 
 
 class Machine(TypedDict):
@@ -107,36 +114,76 @@ def machine_load(before: Counters, after: Counters, meminfo: str) -> Machine:
     }
 
 
+class _Query(Generic[T]):
+    """Never starts an nvidia-smi while its last one is still running."""
+
+    def __init__(self, session: Session) -> None:
+        self._pending: Callable[[float], T | None] | None = None
+        # The agent must not exit before it has killed an nvidia-smi that hangs.
+        session.cleanup.callback(self.result, gpus.TIMEOUT + 1)
+
+    def begin(self, work: Callable[[], T]) -> None:
+        self._pending = self._pending or in_background(work)
+
+    def result(self, timeout: float) -> T | None:
+        answer = self._pending(timeout) if self._pending else None
+        if answer is not None:
+            self._pending = None
+        return answer
+
+
 class _GpuMeter:
-    """Never starts an nvidia-smi while the last one is still running."""
+    """Health has a query of its own, so that the figures do not fail or wait with it."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._variables = job_environment(session, prepared=False).variables
-        self._pending: Callable[[float], GpuReading | None] | None = None
-        # The agent must not exit before it has killed an nvidia-smi that hangs.
-        session.cleanup.callback(lambda: self._pending and self._pending(gpus.TIMEOUT + 1))
+        self._health: _Query[dict[str, GpuHealth]] = _Query(session)
+        self._use: _Query[GpuReading] = _Query(session)
+        self._old_ecc_errors: dict[str, int] = {}
 
     def begin(self) -> None:
-        self._pending = self._pending or in_background(self._read)
+        self._use.begin(self._read_use)
 
     def result(self) -> GpuReading:
-        if reading := self._pending and self._pending(GPU_TIMEOUT):
-            self._pending = None
-            return reading
-        error = "nvidia-smi does not answer."
-        return {"found": gpus.none(error), "use": {}}
+        deadline = time.monotonic() + GPU_TIMEOUT
+        reading = self._use.result(GPU_TIMEOUT)
+        if not reading:
+            return {"found": gpus.none("nvidia-smi does not answer."), "use": {}, "health": {}}
+        reading["health"] = self._health.result(deadline - time.monotonic()) or {}
+        return reading
 
-    def _read(self) -> GpuReading:
+    def _read_use(self) -> GpuReading:
         found = gpus.find(self._session, self._variables)
+        if found["devices"]:
+            self._health.begin(lambda: self._read_health(found))
         if found["amd"]:
             uses = {gpu["uuid"]: amd.use(gpu["uuid"])._asdict() for gpu in found["devices"]}
-            return {"found": found, "use": cast("dict[str, GpuUse]", uses)}
+            return {"found": found, "use": cast("dict[str, GpuUse]", uses), "health": {}}
         try:
             rows = gpus.table(self._variables, "gpu", _FIELDS) if found["devices"] else []
         except Refusal as refusal:
             found["error"], rows = self._session.redact(refusal.what), []
-        return {"found": found, "use": {row["uuid"]: _use(row) for row in rows}}
+        return {"found": found, "use": {row["uuid"]: _use(row) for row in rows}, "health": {}}
+
+    def _read_health(self, found: gpus.Gpus) -> dict[str, GpuHealth]:
+        if found["amd"]:
+            healths = {gpu["uuid"]: gpu_health.of_amd(gpu["uuid"]) for gpu in found["devices"]}
+        else:
+            healths = gpu_health.of_nvidia(self._variables)
+        return {
+            uuid: {**health, "new_ecc_errors": self._new_ecc_errors(uuid, health)}
+            for uuid, health in healths.items()
+        }
+
+    def _new_ecc_errors(self, uuid: str, health: gpu_health.Health) -> int | None:
+        counts = [n for n in (health["ecc_corrected"], health["ecc_uncorrected"]) if n is not None]
+        if not counts:
+            return None
+        total = sum(counts)
+        # The counters start again when the GPU is reset.
+        old = self._old_ecc_errors[uuid] = min(self._old_ecc_errors.get(uuid, total), total)
+        return total - old
 
 
 _meter = lru_cache(maxsize=None)(_GpuMeter)
