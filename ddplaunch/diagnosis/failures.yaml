@@ -34,6 +34,7 @@ relays: |
   Engine core initialization failed|WorkerProc initialization failed|Engine process failed to start
   EngineDeadError|RayActorError|ActorDiedError|Exception: process \d+ terminated with
   Error: Caught \w+ in (?:DataLoader worker|replica|pin memory)
+  OSError: \[Errno 16\] .*\.nfs[0-9a-f]{8}
 
 # Lines that prove a failure but say nothing of its cause.
 deaths: |
@@ -155,13 +156,19 @@ sections:
         NCCL WARN Call to (?:shm_)?open failed ?: No such file
         (?:unable to open shared memory object|could not unlink the shared memory file).*No such file
         unlink shared memory \S+ failed, error: No such file
+    - id: quota-exceeded
+      example: "OSError: [Errno 122] Disk quota exceeded"
+      cause: The user or project is over its quota of bytes or of files, though the disk may have room.
+      fix: See which with `quota -s` (on Lustre, `lfs quota`). Keep fewer checkpoints, and move caches out of the home folder with HF_HOME and TRITON_CACHE_DIR in `env`.
+      signs: |
+        Disk quota exceeded
     - id: disk-full
       example: "OSError: [Errno 28] No space left on device"
-      cause: A disk is full, or over its quota.
+      cause: A disk is full.
       fix: Free some space, keep fewer checkpoints, or point `workdir`, TMPDIR and HF_HOME at a larger disk.
       signs: |
         disk full: \d+ MB free
-        No space left on device|Disk quota exceeded
+        No space left on device
         PytorchStreamWriter failed writing file
         unexpected pos \d+ vs \d+
         Not enough disk space|database or disk is full|\[Errno 27\] File too large
@@ -520,6 +527,96 @@ sections:
       signs: |
         use_libuv was requested but
 
+  Files and caches that ranks share:
+    - id: compile-cache-race
+      example: "FileNotFoundError: [Errno 2] No such file or directory: '/home/me/.triton/cache/9f2c/add_kernel.cubin'"
+      cause: A file in Triton's or Inductor's cache vanished or was incomplete. Usually several ranks were compiling into the same folder.
+      fix: Delete that cache, and point TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR in `env` at each node's own disk. If it is there already, have the script add LOCAL_RANK to both paths.
+      signs: |
+        Error: \S*(?:\.triton|(?:triton|inductor)[_-]cache|torchinductor)\S*/\S+\.so: cannot open shared object file
+      hints: |
+        Error: \[Errno (?:2|16|17|26|39|116)\] .*(?:\.triton|(?:triton|inductor|compile)[_-]cache|torchinductor|/triton/cache)[^ /\\]*/
+        Error: \S*(?:\.triton|(?:triton|inductor|compile)[_-]cache|torchinductor)\S*/\S+\.so: (?:file too short|invalid ELF header|cannot (?:stat|read))
+    - id: extension-not-built
+      example: "ImportError: /home/me/.cache/torch_extensions/py311_cu124/fused_adam/fused_adam.so: cannot open shared object file"
+      cause: This rank left the build of an extension to another process, which failed or had not finished.
+      fix: Look for a compiler's error in the other ranks' logs. Delete the folder, point TORCH_EXTENSIONS_DIR in `env` at each node's own disk, and build once in `setup`.
+      not_with: [extension-build]
+      signs: |
+        Error: \S*torch_extensions/\S+\.so: (?:cannot open shared object file|file too short|invalid ELF header)
+      hints: |
+        Error: \[Errno (?:2|17|116)\] .*torch_extensions/
+    - id: extension-lock-left
+      example: "File \"torch/utils/file_baton.py\", line 50, in wait"
+      cause: The rank was waiting for another process to build an extension. A build that was killed leaves its lock for ever.
+      fix: If nothing is compiling, delete the file `lock` in the extension's folder, under TORCH_EXTENSIONS_DIR or ~/.cache/torch_extensions.
+      only_with: [interrupted]
+      hints: |
+        file_baton\.py", line \d+,? in wait
+    - id: download-cache-race
+      example: "FileNotFoundError: [Errno 2] No such file or directory: '/home/me/.cache/huggingface/datasets/json/0.0.0/7be1.incomplete'"
+      cause: A file in the Hugging Face cache vanished or was incomplete. Usually several ranks were filling the cache at once, or only another node's has it.
+      fix: Download and prepare the data once beforehand (`setup`). Or point HF_HOME in `env` at each node's own disk, and let local rank 0 go first while the others wait at barrier().
+      hints: |
+        Error: \[Errno (?:2|17|39|116)\] .*/[^ \\]*(?:\.incomplete\b|\bcache-[0-9a-f]{8}\w*\.arrow)
+        Error: \[Errno (?:2|17|39|116)\] .*huggingface/(?:datasets|hub|metrics|evaluate)/\S*(?:/tmp\w+'|\.lock'|\.arrow')
+        AttributeError: module '(?:transformers|datasets)_modules\.\S+' has no attribute
+    - id: rate-limited
+      example: "huggingface_hub.errors.HfHubHTTPError: 429 Client Error: Too Many Requests for url: https://huggingface.co/api/models/gpt2"
+      cause: A server refused a download because it got too many requests. Every rank asks for itself, and nodes often share one address.
+      fix: Download once beforehand (`setup`, `data`), and load from that copy; for Hugging Face, set HF_HUB_OFFLINE=1 in `env`. A token (HF_TOKEN in `pass_env`) raises its limit.
+      hints: |
+        HfHubHTTPError: .*(?:\b429 |Too Many Requests|rate limit)
+        \wError: .*\b429 (?:Client Error|Too Many Requests).*(?:huggingface\.co|hf\.co|hf-mirror|modelscope|github)
+        HTTPError: HTTP Error (?:429|403: rate limit exceeded)
+        \wError: .*(?:\(SlowDown\) when calling|Please reduce your request rate)
+      last_words: |
+        HTTP Error 429 thrown while requesting|Rate limited\. Waiting [\d.]+s before retry
+    - id: locks-unsupported
+      example: "OSError: [Errno 37] No locks available"
+      cause: The file system does not offer locks, as with Lustre mounted without `flock`, or NFS without its lock service.
+      fix: Keep caches on each node's own disk (HF_HOME in `env`), or have the file system mounted with locks. For HDF5, set HDF5_USE_FILE_LOCKING=FALSE.
+      hints: |
+        Error: .*(?:No locks available|does not appear to support flock)
+        Error: .*(?:unable to lock file, errno = (?:37|38|524)|file locking disabled on this file system|flock.*Function not implemented)
+      last_words: |
+        \bfcntl\.(?:flock|lockf)\(.*LOCK_(?:EX|SH)\)
+    - id: lock-held
+      example: "filelock._error.Timeout: The file lock '/shared/cache/train.lock' could not be acquired."
+      cause: Another process holds a file's lock. It may be another rank, or an earlier run on any node that shares the folder.
+      fix: End earlier runs, and let one rank write the file while the others wait at barrier(). Or keep it on each node's own disk.
+      hints: |
+        Timeout: The file lock .* could not be acquired|Error: .*(?:unable to lock file|database is locked)
+      last_words: |
+        [Ss]till waiting to acquire lock on
+    - id: stale-file-handle
+      example: "OSError: [Errno 116] Stale file handle"
+      cause: A file on a shared file system was replaced or removed, usually by a rank on another node, while this one was using it.
+      fix: Keep caches on each node's own disk (TRITON_CACHE_DIR and HF_HOME in `env`), and write each shared file from one rank only. If nothing writes it, have the mount checked.
+      hints: |
+        \wError: .*Stale (?:NFS )?file handle
+    - id: file-in-use
+      example: "OSError: [Errno 16] Device or resource busy: '.nfs00000000a1b2c3d400000007'"
+      cause: A file or folder could not be removed while in use. NFS keeps a deleted file as `.nfs…` until its last user closes it.
+      fix: Point TMPDIR in `env` at each node's own disk, and remove shared folders from one rank, after barrier(). If multiprocessing's clean-up raised it, the job was not harmed.
+      last_words: |
+        OSError: \[Errno 16\] Device or resource busy: '
+    - id: ranks-share-a-file
+      example: "FileExistsError: [Errno 17] File exists: 'runs/exp1'"
+      cause: A path is already there, is already gone, or is still being written. Usually several ranks make, rename or remove it at once.
+      fix: Write and remove shared files on rank 0 only, then call barrier(). Make folders with exist_ok=True.
+      hints: |
+        FileExistsError:[ ]|OSError: \[Errno 39\] Directory not empty|Output directory .* already exists and is not empty
+        FileNotFoundError: \[Errno 2\] .*(?:/tmp[.-]|'tmp[.-]|[._]te?mp)[^'/]*' -> '
+    - id: file-on-another-node
+      example: "FileNotFoundError: [Errno 2] No such file or directory: 'out/step-500/.metadata'"
+      cause: This node lacks a file that one rank writes for all, such as part of a checkpoint. If the path is right, only another node has it, or a shared file system does not show it yet.
+      fix: Name the checkpoints' folder in `checkpoints`, or write to a disk that the nodes share. There, call barrier() between writing and reading, and retry for a minute, since NFS remembers that a file was missing.
+      hints: |
+        Error: .*No such file.*(?:/\.metadata'|\.distcp'|_(?:optim|model)_states\.pt|checkpoint-\d+/trainer_state\.json)
+        Error: .*No such file.*(?:_indexmap_\S+|-(?:document|sample|shuffle)_index|_(?:doc|sample|shuffle)_idx)\.npy
+        Can't find a valid checkpoint at|assert len\(self\.ckpt_list\) > 0
+
   Environment and arguments:
     - id: local-rank-argument
       example: "train.py: error: unrecognized arguments: --local-rank=0"
@@ -637,7 +734,7 @@ sections:
     - id: file-missing
       example: "python: can't open file '/home/me/train.py': [Errno 2] No such file or directory"
       cause: A file is missing on this node.
-      fix: Check the path and `workdir`. Every node needs its own copy of the code (`sync`) and of the data, unless they share a disk.
+      fix: Check the path and `workdir`. Every node needs its own copy of the code (`sync`) and of the data, unless they share a disk. What a rank writes is only on its own node.
       signs: |
         can't open file .*No such file|can't find '__main__' module
       hints: |
@@ -663,25 +760,18 @@ sections:
       hints: |
         RuntimeError: File \S.* cannot be opened\.
     - id: file-system-fault
-      example: "OSError: [Errno 116] Stale file handle"
-      cause: A file system failed, or another rank replaced a file on a shared one.
-      fix: Keep caches on each node's own disk (TRITON_CACHE_DIR and HF_HOME in `env`), and write each shared file from one rank only.
+      example: "OSError: [Errno 5] Input/output error"
+      cause: A disk failed, or a network file system lost its server.
+      fix: Look in `dmesg -T` on this node, and check the mount. If many ranks overload it, copy the data to each node's own disk (`data`).
       hints: |
-        OSError: \[Errno \d+\] (?:Stale file handle|Input/output error|Transport endpoint is not connected)
-        OSError: \[Errno (?:16|37)\]|Error: .*unable to lock file
+        Error: \[Errno \d+\] (?:Input/output error|Transport endpoint is not connected|Remote I/O error|Communication error on send|Cannot send after transport endpoint shutdown)
         write\(\): fd \d+ failed with Input/output error
-    - id: ranks-share-a-file
-      example: "FileExistsError: [Errno 17] File exists: 'runs/exp1'"
-      cause: A path is already there, or is still being written. Usually several ranks make or remove it at once.
-      fix: Write and remove shared files on rank 0 only, then call barrier(). Make folders with exist_ok=True.
-      hints: |
-        FileExistsError:[ ]|OSError: \[Errno 39\] Directory not empty|Output directory .* already exists and is not empty
     - id: download-failed
       example: "OSError: We couldn't connect to 'https://huggingface.co' to load this file"
       cause: This node could not download a model or data set. It has no internet access, or no token.
       fix: Download it beforehand (`setup`, `sync`), or forward the token and proxy variables with `pass_env`.
       hints: |
-        Error: We couldn't connect to 'https?://
+        Error: We couldn't connect to 'https?://|Error: There was a specific connection error when trying to load
         GatedRepoError: |LocalEntryNotFoundError: |You are trying to access a gated repo
         (?:requests\.exceptions|urllib3\.exceptions|urllib\.error|huggingface_hub\.[\w.]+)\.\w*(?:Error|Timeout):[ ]|ConnectionError: Couldn't reach
     - id: tracker-login
@@ -978,7 +1068,7 @@ sections:
       fix: Build the model with the settings that saved it. A sharded checkpoint needs every rank's files, and often the same number of ranks.
       hints: |
         Error\(s\) in loading state_dict for|Missing key in checkpoint state_dict|Size mismatch between saved|loaded state dict (?:contains a parameter group|has a different number)
-        Can't find a valid checkpoint at|assert len\(self\.ckpt_list\) > 0|Global shape mismatch for loaded
+        Global shape mismatch for loaded
     - id: compile-failed
       example: "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:"
       cause: torch.compile or Triton could not compile the model.

@@ -62,6 +62,10 @@ def epilogue(code=1):
         "The node 'gpu1_7_0' has failed to send a keep-alive heartbeat to the rendezvous 'job' "
         "due to an error of type RendezvousTimeoutError.",
         "Killed 3 idle environments",
+        "HTTP Error 429 thrown while requesting HEAD https://huggingface.co/me/m/config.json",
+        "Still waiting to acquire lock on /shared/hub/.locks/models--me--m/1f.lock",
+        "df: /home/me/.triton/autotune: No such file or directory",
+        "rm: cannot remove 'out/.nfs00000000a1b2c3d400000007': Device or resource busy",
         "job.sh: line 3: conda: command not found",
         "job.sh: line 4: cd: /scratch: No such file or directory",
         "THCudaCheck FAIL file=THCGeneral.cpp line=405 error=11 : invalid argument",
@@ -286,3 +290,62 @@ def test_any_bytes_give_text_that_is_safe_to_show(pieces):
     result = explain(io.BytesIO(b"".join(pieces) + b"\n" + OOM.encode()))
     assert not any(c in line for line in result.last_lines for c in "\x1b\r\n\0")
     assert result.cause.id == "gpu-out-of-memory"
+
+
+MISSING = "FileNotFoundError: [Errno 2] No such file or directory: "
+NFS_LEFTOVER = "OSError: [Errno 16] Device or resource busy: '.nfs00000000a1b2c3d400000007'"
+NO_LIBRARY = "cannot open shared object file: No such file or directory"
+NOT_BUILT = f"ImportError: /c/torch_extensions/py311/op/op.so: {NO_LIBRARY}"
+TOO_MANY = "requests.exceptions.HTTPError: 429 Client Error: Too Many Requests for url: https://"
+
+
+@pytest.mark.parametrize(
+    ("exception", "cause"),
+    [
+        (MISSING + "'/tmp/torchinductor_me/ab/k.py.7' -> 'k.py'", "compile-cache-race"),
+        ("OSError: /tmp/torchinductor_me/ab/k.so: file too short", "compile-cache-race"),
+        (f"ImportError: /h/.triton/cache/1f/launcher.so: {NO_LIBRARY}", "compile-cache-race"),
+        ("OSError: [Errno 116] Stale file handle: '/h/.triton/cache/1f'", "compile-cache-race"),
+        (MISSING + "'/c/json/0.0.0/1f/cache-0123456789abcdef.arrow'", "download-cache-race"),
+        (MISSING + "'out/tmp-checkpoint-50' -> 'out/checkpoint-50'", "ranks-share-a-file"),
+        (MISSING + "'out/checkpoint-50/trainer_state.json'", "file-on-another-node"),
+        (MISSING + "'d/text_train_indexmap_9ns_doc_idx.npy'", "file-on-another-node"),
+        ("ValueError: Can't find a valid checkpoint at out/checkpoint-50", "file-on-another-node"),
+        ("urllib.error.HTTPError: HTTP Error 403: rate limit exceeded", "rate-limited"),
+        # Their look-alikes, which one process can cause by itself.
+        (MISSING + "'/home/me/triton/data.csv'", "file-missing"),
+        (MISSING + "'/tmp/a.csv' -> 'data/a.csv'", "file-missing"),
+        (MISSING + r"'C:\\me\\torchinductor_me\\k.py'", "file-missing"),
+        (f"ImportError: libcudart.so.12: {NO_LIBRARY}", "library-mismatch"),
+        ("PermissionError: [Errno 13] Permission denied: '/.triton/cache'", "permission-denied"),
+        ("OSError: [Errno 28] No space left on device: '/c/1f.incomplete'", "disk-full"),
+        ("OSError: [Errno 122] Disk quota exceeded: '/h/.triton/cache/1f'", "quota-exceeded"),
+        ("ModuleNotFoundError: No module named 'transformers_modules.m-1'", "module-missing"),
+        ("openai.RateLimitError: Error code: 429 - Too Many Requests", None),
+        ("OSError: [Errno 38] Function not implemented: 'link'", None),
+    ],
+)
+def test_faults_of_shared_files_are_told_from_ordinary_ones(exception, cause):
+    found = explained(traceback(exception, "[rank9]: ")).cause
+    assert (found and found.id) == cause
+
+
+def test_a_rate_limit_is_found_behind_the_errors_that_it_is_turned_into():
+    chain = "\nThe above exception was the direct cause of the following exception:\n"
+    offline = "OSError: We couldn't connect to 'https://huggingface.co' to load this file"
+    log = traceback(TOO_MANY + "huggingface.co/me/m"), chain, traceback(offline), epilogue()
+    assert explained(*log).cause.id == "rate-limited"
+
+
+def test_the_rank_that_built_an_extension_knows_best_why_it_is_missing():
+    failed = traceback("RuntimeError: Error building extension 'op'")
+    assert explained(traceback(NOT_BUILT), failed).cause.id == "extension-build"
+
+
+def test_an_nfs_leftover_is_the_cause_only_if_nothing_else_is():
+    leftover = traceback(NFS_LEFTOVER)
+    assert explained(leftover, epilogue()).cause.id == "file-in-use"
+    assert explained(leftover, WATCHDOG, epilogue(-6)).cause.id == "collective-timeout"
+    for log in ([leftover, traceback("KeyError: 'x'")], [traceback("KeyError: 'x'"), leftover]):
+        result = explained(*log, epilogue())
+        assert result.cause is None and result.last_lines[-1] == "KeyError: 'x'"
