@@ -613,7 +613,7 @@ sections:
       cause: This node lacks a file that one rank writes for all, such as part of a checkpoint. If the path is right, only another node has it, or a shared file system does not show it yet.
       fix: Name the checkpoints' folder in `checkpoints`, or write to a disk that the nodes share. There, call barrier() between writing and reading, and retry for a minute, since NFS remembers that a file was missing.
       hints: |
-        Error: .*No such file.*(?:/\.metadata'|\.distcp'|_(?:optim|model)_states\.pt|checkpoint-\d+/trainer_state\.json)
+        Error: .*No such file.*(?:/\.metadata'|\.distcp'|_optim_states\.pt|checkpoint-\d+/trainer_state\.json)
         Error: .*No such file.*(?:_indexmap_\S+|-(?:document|sample|shuffle)_index|_(?:doc|sample|shuffle)_idx)\.npy
         Can't find a valid checkpoint at|assert len\(self\.ckpt_list\) > 0
 

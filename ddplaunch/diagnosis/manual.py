@@ -36,6 +36,12 @@ They are the torch, NCCL and gloo logs among the results that show an error line
 gave them (up to about 1,500 characters) and model-labelled beforehand. Of 12 healthy public logs,
 none was given a cause, and one was called an unknown failure.
 
+[Shared files and caches](#files-and-caches-that-ranks-share) were measured apart, on 22 unseen
+excerpts of GitHub issues, cut down to the lines around the error and model-labelled beforehand.
+Of 15 such faults, 10 got the expected cause, two a vaguer one and three none. Of 7 ordinary missing
+files and modules, one was taken for a file on another node, by a pattern that is no longer in the
+table. The excerpts held no rate limit, quota or held lock.
+
 Each entry shows one wording of the error. Other releases' wordings are recognised too.
 """
 

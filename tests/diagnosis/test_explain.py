@@ -314,6 +314,7 @@ TOO_MANY = "requests.exceptions.HTTPError: 429 Client Error: Too Many Requests f
         ("urllib.error.HTTPError: HTTP Error 403: rate limit exceeded", "rate-limited"),
         # Their look-alikes, which one process can cause by itself.
         (MISSING + "'/home/me/triton/data.csv'", "file-missing"),
+        (MISSING + "'models/m/mp_rank_00_model_states.pt'", "file-missing"),
         (MISSING + "'/tmp/a.csv' -> 'data/a.csv'", "file-missing"),
         (MISSING + r"'C:\\me\\torchinductor_me\\k.py'", "file-missing"),
         (f"ImportError: libcudart.so.12: {NO_LIBRARY}", "library-mismatch"),
