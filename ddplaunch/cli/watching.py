@@ -106,15 +106,26 @@ def runs(call: Invocation) -> None:
     call.screen.report(runs_text(rows), rows)
 
 
-@command("stacks")
+@command("stacks", "stacks --sample 10s")
 @run_option
-def stacks(call: Invocation, run: str | None) -> None:
+@click.option(
+    "--sample", metavar="TIME", help="Profile all ranks for this long, and name a slow one."
+)
+def stacks(call: Invocation, run: str | None, sample: str | None) -> None:
     """Show where every rank is now, with the odd one out first."""
     from ddplaunch.display import messages
+    from ddplaunch.spec.invalid import reported_at
+    from ddplaunch.spec.values import duration
 
+    with reported_at("--sample", "It"):
+        seconds = duration(1)(sample) if sample is not None else 0
     with call.attach(run) as found:
-        groups = found.stacks()
-    call.screen.report(messages.stacks(groups), groups)
+        if seconds:
+            profile = found.profile(seconds)
+            call.screen.report(messages.profile(profile), profile)
+        else:
+            groups = found.stacks()
+            call.screen.report(messages.stacks(groups), groups)
 
 
 @command("debug", "debug --rank 3")

@@ -9,6 +9,8 @@ from typing import Any
 
 import yaml
 
+TIMEOUTS = ("collective-timeout", "rank-never-came")
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -58,6 +60,11 @@ def echo_patterns() -> list[str]:
     # A launcher's summary in a rank's log is about that rank's own child, not another rank.
     echoes = (f for f in load_table().failures if f.echo and f.id != "launcher-summary")
     return [pattern for echo in echoes for pattern in echo.signs + echo.hints]
+
+
+def timeout_patterns() -> list[str]:
+    """Likewise, that a rank has given up waiting for another."""
+    return [p for f in load_table().failures if f.id in TIMEOUTS for p in f.signs + f.hints]
 
 
 def _failure(section: str, entry: dict[str, Any]) -> Failure:

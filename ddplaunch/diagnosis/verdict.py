@@ -69,19 +69,25 @@ def interpret(run: str, verdict: outcome.Verdict) -> Verdict:
 def diagnose(failure: outcome.Failure) -> Failure:
     from ddplaunch.diagnosis.explain import explain  # A success can do without the table.
     from ddplaunch.diagnosis.stacks import RankStack, fold_stacks
+    from ddplaunch.diagnosis.table import TIMEOUTS
 
     end = failure["culprit"]
     code = end["code"] or 0
     unprovoked = code < 0 and -code not in end["signals"] and not end["message"]
     signal = [outcome.ended_by(code)] if unprovoked else []
     text = "\n".join(
-        [end["tail"], end["message"] if end["rank"] is not None else "", *signal, *end["evidence"]]
+        [end["tail"], end["message"] if end["kind"] == "rank" else "", *signal, *end["evidence"]]
     )
     found = explain(io.BytesIO(text.encode(errors="replace"))).cause
     if found and found.echo and not failure["is_echo"]:  # The head saw all the ranks.
         found = None
+    if found and found.id in TIMEOUTS and end["kind"] == "timeout":  # The summary says more.
+        found = None
     tail = without_harmless_lines(end["tail"]).replace("\r\n", "\n")
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in tail.split("\n")]
+    fix = end.get("fix") or (found.fix if found else _FIXES.get(end["kind"]))
+    if "missing" in failure:
+        fix = _FIXES["missing"]
     return Failure(
         failure["attempt"],
         outcome.describe(failure),
@@ -91,7 +97,7 @@ def diagnose(failure: outcome.Failure) -> Failure:
         tuple(line for line in lines if line.strip())[-LAST_LINES:],
         tuple(end["evidence"]),
         found.cause if found else None,
-        end.get("fix") or (found.fix if found else _FIXES.get(end["kind"])),
+        fix,
         tuple(failure["followed"]),
         tuple(failure["also_failed"]),
         tuple(failure["stopped"]),
@@ -103,6 +109,10 @@ def diagnose(failure: outcome.Failure) -> Failure:
 _FIXES = {
     "lost": "Check that node. A run outlives a node while it has a restart left, and a spare or "
     "`min_nodes`.",
+    "timeout": "Have every rank make the same collective calls, with as many batches. For long "
+    "work on one rank, raise init_process_group's timeout.",
+    "missing": "The nodes share no disk. Send it with `sync` or `data`, make it on every node, or "
+    "list it under `checkpoints` if it is to resume from.",
     "hang": "Start with the first stack: the other ranks usually wait for it. If the job is only "
     "quiet, raise `hang_timeout`.",
 }

@@ -28,6 +28,7 @@ from ddplaunch.spec.names import fold
 
 if TYPE_CHECKING:
     from ddplaunch.diagnosis.explain import Explanation
+    from ddplaunch.diagnosis.profile import Profile
     from ddplaunch.diagnosis.stacks import StackGroup
     from ddplaunch.diagnosis.verdict import Failure, Verdict
 
@@ -145,6 +146,14 @@ def stacks(groups: Sequence[StackGroup]) -> str:
         # The innermost frames, and further out only the user's own.
         shown = [f for depth, f in enumerate(group.frames) if depth < 4 or not f.library][:FRAMES]
         lines += ["    " + paint(str(frame), DIM if frame.library else None) for frame in shown]
+    return "\n".join(lines)
+
+
+def profile(found: Profile) -> str:
+    lines = [paint(found.summary, BOLD)]
+    for group in found.groups:
+        lines += ["", f"  {clean(group.title)}"]
+        lines += [f"    {line.share:4.0%}  {clean(line.place)}" for line in group.lines]
     return "\n".join(lines)
 
 

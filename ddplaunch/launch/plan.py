@@ -63,8 +63,9 @@ def make_plan(
     run: str,
     survey: Survey,
     ports: Sequence[Ports],
-    echoes: list[str],
 ) -> Plan:
+    from ddplaunch.diagnosis.table import echo_patterns, timeout_patterns  # `plan` can do without.
+
     peers: list[Peer] = []
     nodes: list[NodePlan] = []
     for index, node in enumerate(spec.machines):
@@ -84,7 +85,8 @@ def make_plan(
         plan["gpus"] = len(share.gpus)
         plan["env"] = {k: v for k, v in (share.env | route.env).items() if k not in node.env}
         nodes.append(plan)
-    job = _job(spec, run, peers, ports[0]["rendezvous"], echoes)
+    job = _job(spec, run, peers, ports[0]["rendezvous"])
+    job["echoes"], job["timeouts"] = echo_patterns(), timeout_patterns()
     if survey.shares_checkpoints:
         job["checkpoints"] = []
     return Plan(spec, job, tuple(nodes))
@@ -104,7 +106,7 @@ def preview(spec: Spec) -> Plan:
         for node in spec.machines
     ]
     nodes = (_node_plan(spec, index, None, None, None) for index in range(len(peers)))
-    return Plan(spec, _job(spec, AUTO, peers, AUTO, []), tuple(nodes))
+    return Plan(spec, _job(spec, AUTO, peers, AUTO), tuple(nodes))
 
 
 def _procs(node: Node) -> Any:
@@ -113,7 +115,7 @@ def _procs(node: Node) -> Any:
     return (node.gpus if isinstance(node.gpus, int) else len(node.gpus)) or 1
 
 
-def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[str]) -> Job:
+def _job(spec: Spec, run: str, peers: list[Peer], free_port: int) -> Job:
     port = spec.rendezvous.port
     return {
         "run": run,
@@ -136,7 +138,8 @@ def _job(spec: Spec, run: str, peers: list[Peer], free_port: int, echoes: list[s
         "hang_timeout": spec.hang_timeout,
         "on_exit": spec.on_exit,
         "has_results": bool(spec.results),
-        "echoes": echoes,
+        "echoes": [],
+        "timeouts": [],
     }
 
 

@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ddplaunch.diagnosis.table import echo_patterns
 from ddplaunch.errors import ClusterError, Error, Problem, SpecError
 from ddplaunch.events import Listener, Notice, Step, ignore
 from ddplaunch.launch import claim, queue, tunnels, warm
@@ -212,9 +211,7 @@ def _plan(
 ) -> tuple[Plan, Plan]:
     """The plan to run, and the same without secrets, to store or show."""
     ports = each(lambda agent: agent.call(start.reserve, not found.shares_checkpoints), agents)
-    plan, shown = (
-        make_plan(one, run, found, ports, echo_patterns()) for one in (spec, conceal(spec))
-    )
+    plan, shown = (make_plan(one, run, found, ports) for one in (spec, conceal(spec)))
     plan.job["entry"] = shown.job["entry"]  # The nodes store it, and after `-c` it is code.
     if spec.launch and spec.start == "warm":
         cluster.listener(Notice("Starting cold: with `launch`, the script chooses the Python."))

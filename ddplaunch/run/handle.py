@@ -31,6 +31,7 @@ from ddplaunch.run.watch import FIRST_WINDOW, watch
 from ddplaunch.spec.resolved import Node
 
 if TYPE_CHECKING:
+    from ddplaunch.diagnosis.profile import Profile
     from ddplaunch.diagnosis.stacks import StackGroup
 
 R = TypeVar("R")
@@ -115,13 +116,17 @@ class Run:
 
         answers = self.ask(lambda agent, key: agent.call(node_status.stacks, key, self.id))
         stacks = [s for answer in answers.values() if isinstance(answer, list) for s in answer]
-        problems = _problems(answers)
-        if not stacks:
-            over = Problem("", f"Run {self.id} has no ranks now.", "See `ddplaunch status`.")
-            raise ClusterError(*problems or [over])
-        for problem in problems:
-            self._cluster.listener(replace(problem, warning=True))
+        self._require_stacks(bool(stacks), answers)
         return fold_stacks([RankStack(**stack) for stack in stacks])
+
+    def profile(self, seconds: float = 10) -> Profile:
+        """Where the ranks' time goes, and which one the others wait for. The job goes on."""
+        from ddplaunch.diagnosis.profile import make_profile
+
+        answers = self.ask(lambda a, key: a.call(node_status.samples, key, self.id, seconds))
+        sampled = {name: found for name, found in answers.items() if not isinstance(found, Error)}
+        self._require_stacks(any(one["dumps"] for a in sampled.values() for one in a), answers)
+        return make_profile(sampled)
 
     def debug(self, show: debug.Show, read: debug.Read, rank: int | None = None) -> bool:
         """Talk to pdb in a rank that waits at a breakpoint: by default, the lowest.
@@ -185,6 +190,14 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _require_stacks(self, has_stacks: bool, answers: Mapping[str, object]) -> None:
+        problems = _problems(answers)
+        if not has_stacks:
+            over = Problem("", f"Run {self.id} has no ranks now.", "See `ddplaunch status`.")
+            raise ClusterError(*problems or [over])
+        for problem in problems:
+            self._cluster.listener(replace(problem, warning=True))
 
     def _statuses(self) -> dict[str, node_status.Status | Error]:
         return self.ask(lambda agent, key: agent.call(node_status.status, key, self.id))

@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 
-from scripts.measure import commands, copying, daily, recovering, scale, syncing, training
+from scripts.measure import commands, copying, daily, recovering, sampling, scale, syncing, training
 from scripts.measure.table import HEAD, ROUNDS
 from tests.support.cluster import unavailable
 
@@ -24,6 +24,7 @@ GROUPS = {
     "sync": syncing.sync,
     "commands": commands.commands,
     "daily": daily.daily,
+    "sample": sampling.sample,
 }
 
 

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from ddplaunch.diagnosis.stacks import RankStack, fold_stacks, main_thread
+from ddplaunch.diagnosis.stacks import RankStack, fold_stacks
+from ddplaunch.node.core.places import main_thread
 from tests.support.cluster import CHECKOUT
 
 PYTHONS = [sys.executable, *map(str, CHECKOUT.glob(".venv-torch-*/bin/python"))]

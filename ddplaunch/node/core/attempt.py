@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable
 
-from . import outcome
+from . import outcome, timeouts
 from .entries import Entry, notice, warning
 from .outcome import End, Failure, seconds_text
 from .plan import Job, Lineup, place
@@ -15,6 +16,10 @@ from .timing import Clock, Timing
 # A peer's "connection reset" may arrive before the error that caused it. A SIGTERM sent at once
 # could end the rank with that error before it has told us.
 ECHO_PATIENCE = 0.5
+_NOT_FOUND = re.compile(
+    r"(?:No such file or directory|[Nn]ot found|[Uu]nable to (?:find|open)).{0,40}?"
+    r"""(['"])(?P<path>[^'"\n\0]{1,1000})\1"""
+)
 OWN_LAUNCHER = "the script starts torchrun itself, so each copy of it trains alone"
 OWN_LAUNCHER_FIX = "Write `launch` in place of `run`."
 
@@ -36,6 +41,9 @@ class Attempt:
         self.ranks_gone = timing.ranks_gone(lineup["failover"]) + timing.tick
         self.began_at = clock.now
         self.fault: End | None = None  # Of the attempt as a whole.
+        self.has_timed_out = False  # Its first failure was a time-out.
+        self.wanted = ""  # A file that the culprit did not find.
+        self._nodes = nodes
         self.echo_at: float | None = None
         self.steps = Steps(self.members, clock, log)
         self._job = job
@@ -56,6 +64,10 @@ class Attempt:
         self.fault = self.fault or fault
         self._seconds = self._clock.now - self.began_at
         self._silent_at_stop = self._silent_members
+        if first := self._blame([f for f in (self.fault, *(n.loss for n in self.members)) if f]):
+            self.has_timed_out = timeouts.is_timeout(first["culprit"], self._job)
+            found = _NOT_FOUND.search(first["culprit"]["message"]) if self._nodes[1:] else None
+            self.wanted = found["path"] if found else ""
 
     def watch_silence(self, node: Node, announce: bool) -> None:
         if node.has_left or not (node.is_silent or node.called_silent):
@@ -106,6 +118,9 @@ class Attempt:
     @property
     def is_over(self) -> bool:
         """As far as can be known. See `unconfirmed`."""
+        searching = (n for n in self._nodes if self.wanted and n.report and not n.has_left)
+        if any(n.report and n.report["has_file"] is None and not n.is_silent for n in searching):
+            return False
         return all(node.is_silent for node in self.members if node.busy)
 
     @property
@@ -157,4 +172,10 @@ class Attempt:
         ends = [*faults, *(end for node in self.members for end in node.ends)]
         taken = (node.progress["stacks"] for node in self.members if node.progress)
         stacks = [stack for stacks in taken for stack in stacks or ()]
-        return outcome.blame(ends, self._job["echoes"], self.number, self._seconds, stacks)
+        if self.has_timed_out:
+            return timeouts.blame(ends, self._job, self.number, self._seconds, stacks, self.ranks)
+        failure = outcome.blame(ends, self._job["echoes"], self.number, self._seconds, stacks)
+        holders = [n.name for n in self._nodes if n.report and n.report["has_file"] and self.wanted]
+        if failure and holders and failure["culprit"]["node"] not in holders:
+            failure["missing"] = {"path": self.wanted, "found_on": holders}
+        return failure

@@ -61,6 +61,13 @@ class KeptLast(NamedTuple):
     snapshots: list[Snapshot]
 
 
+class Looked(NamedTuple):
+    """The answer to `LookFor`."""
+
+    path: str
+    is_here: bool
+
+
 class Faulted(NamedTuple):
     """The attempt cannot go on here."""
 
@@ -101,6 +108,7 @@ Event = Union[
     Saved,
     Shared,
     KeptLast,
+    Looked,
     Faulted,
     TurnCame,
     GotReady,
@@ -168,6 +176,10 @@ class TakeStacks:
     """They come back in the `Progress`."""
 
 
+class LookFor(NamedTuple):
+    path: str
+
+
 class Log(NamedTuple):
     entry: Entry
 
@@ -201,6 +213,7 @@ Action = Union[
     Advance,
     EndRanks,
     TakeStacks,
+    LookFor,
     Log,
     Conclude,
     RunOnExit,

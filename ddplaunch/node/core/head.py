@@ -256,7 +256,8 @@ class Head:
         self._actions += [action for action in self._once_agreed if isinstance(action, Log)]
         self._once_agreed = []
         is_hang = bool(self.attempt.fault and self.attempt.fault["kind"] == "hang")
-        self._draft.update({"phase": "stop", "stacks": is_hang})
+        stacks, wanted = is_hang or self.attempt.has_timed_out, self.attempt.wanted
+        self._draft.update({"phase": "stop", "stacks": stacks, "wanted": wanted})
 
     def _restart_or_end(self) -> None:
         attempt = self.attempt
@@ -301,7 +302,8 @@ class Head:
             self._once_agreed += [Log(notice(change)) for change in changes]
             fall_back = restarts.falls_back(draft, failure)
             draft.update({"lineup": lineup, "history": history, "benched": benched})
-            draft.update({"phase": "prepare", "step": 0, "stacks": False, "seconds": self._age})
+            draft.update({"phase": "prepare", "step": 0, "seconds": self._age})
+            draft.update({"stacks": False, "wanted": ""})
             self._begin_attempt()
             self._prepare(fall_back)
 

@@ -57,6 +57,8 @@ class Machine:
         self._request: Request = ""
         self._queue: Queue = "waits" if job["is_queued"] else ""
         self._gets_ready = False
+        self._wanted = ""
+        self._has_file: bool | None = None
         self._leaving = False
         self._verdict: Verdict | None = None
         self._reported: Report | None = None
@@ -173,6 +175,8 @@ class Machine:
         elif isinstance(event, events.KeptLast):
             if self.head:
                 self.head.kept_last(*event)
+        elif isinstance(event, events.Looked):
+            self._has_file = event.is_here if event.path == self._wanted else self._has_file
         elif isinstance(event, events.Faulted):
             self._fail("node", event.message)
         elif isinstance(event, events.TurnCame):
@@ -308,6 +312,9 @@ class Machine:
 
     def _obey(self) -> None:
         order = self.order
+        if order["wanted"] != self._wanted:
+            self._wanted, self._has_file = order["wanted"], None
+            self._actions += [events.LookFor(self._wanted)] * bool(self._wanted)
         if not self._progress["busy"] and not self._verdict:
             if order["phase"] == "end" and order["verdict"]:
                 self._conclude(order["verdict"])
@@ -381,6 +388,7 @@ class Machine:
             "progress": self._progress,
             "ports": self._ports,
             "faults": self._faults[:],
+            "has_file": self._has_file,
             "queue": self._queue,
             "request": self._request,
             "leaving": self._leaving,

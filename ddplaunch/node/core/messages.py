@@ -38,6 +38,7 @@ class Report(TypedDict):
     progress: Progress
     ports: list[int]  # Two that are free for this attempt, if the node has node rank 0.
     faults: list[End]  # Of the node itself, in this attempt.
+    has_file: bool | None  # The order's `wanted` one. None until the node has looked.
     queue: Queue
     request: Request
     leaving: bool  # It will take part in no further attempt or election.

@@ -45,6 +45,7 @@ class Order(TypedDict):
     has_turn: bool  # False while a queued run waits for any of its nodes.
     step: int  # Every member has come this far, and may go on. See `Progress.step`.
     stacks: bool  # Take them before stopping.
+    wanted: str  # A file that the culprit did not find. Every node looks for it.
     gone: list[int]  # The nodes that have left the run.
     benched: list[int]  # Those that were at fault, and take part only if no other can.
     history: list[FailedAttempt]
@@ -65,6 +66,7 @@ def first_order(job: Job) -> Order:
         "has_turn": not job["is_queued"],
         "step": 0,
         "stacks": False,
+        "wanted": "",
         "gone": [],
         "benched": [],
         "history": [],

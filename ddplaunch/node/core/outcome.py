@@ -15,12 +15,13 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "lost": 1, "stopped": 130}
 
 class _EndExtras(TypedDict, total=False):
     fix: str  # For a fault in how the job is written, which a restart would only repeat.
+    stack: str  # Where a rank was when it raised, or when NCCL said that it had timed out.
 
 
 class End(_EndExtras):
     """The end of a rank, or with no rank, a fault of a node or of the whole attempt."""
 
-    kind: Literal["rank", "node", "lost", "hang"]
+    kind: Literal["rank", "node", "lost", "hang", "timeout"]
     node: str
     rank: int | None
     at: float  # On the head's clock, once it has reached the head.
@@ -38,8 +39,16 @@ class Stack(TypedDict):
     dump: str
 
 
+class Missing(TypedDict):
+    """A file that the culprit did not find."""
+
+    path: str
+    found_on: list[str]
+
+
 class _FailureExtras(TypedDict, total=False):
     silent: list[str]  # Other nodes that the head could not hear at the time.
+    missing: Missing
 
 
 class Failure(_FailureExtras):
@@ -157,11 +166,13 @@ def describe(failure: Failure) -> str:
     first, *rest = _describe(failure["culprit"]).split("\n")
     if silent := failure.get("silent"):
         first += f" (while {', '.join(silent)} {'were' if silent[1:] else 'was'} silent)"
+    if missing := failure.get("missing"):
+        first += f" ({missing['path']} is only on {', '.join(missing['found_on'][:4])})"
     return "\n".join([first, *rest])
 
 
 def _describe(end: End) -> str:
-    if end["rank"] is None:
+    if end["kind"] != "rank":
         return end["message"]
     who = f"rank {end['rank']} on {end['node']}"
     if end["message"]:

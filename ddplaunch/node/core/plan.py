@@ -41,6 +41,7 @@ class Job(TypedDict):
     on_exit: str | None
     has_results: bool  # The run's end then waits for an attached launcher to fetch them.
     echoes: list[str]  # Patterns of errors that only follow from another rank's death.
+    timeouts: list[str]  # And of those in which a rank has given up waiting for another.
 
 
 class Warm(TypedDict):

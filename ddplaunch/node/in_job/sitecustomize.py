@@ -111,6 +111,7 @@ class Hook:
             self._usual_excepthook(kind, error, trace)
         finally:
             if ended_the_program:
+                self.tell("raised-at", _stack(trace))
                 self.tell("exception", _summary(kind, error))
                 if outermost is frame:
                     self._dying()
@@ -135,6 +136,16 @@ class Hook:
     def _dying(self) -> None:
         self.tell("dying")
         atexit.register(self.tell, "handlers")  # Registered last, so it runs first.
+
+
+def _stack(trace: TracebackType | None) -> str:
+    """As faulthandler would show it."""
+    lines = []
+    while trace:
+        code = trace.tb_frame.f_code
+        lines.append(f'  File "{code.co_filename}", line {trace.tb_lineno} in {code.co_name}\n')
+        trace = trace.tb_next
+    return "".join(lines[:-41:-1])
 
 
 def _summary(kind: type[BaseException], error: BaseException) -> str:

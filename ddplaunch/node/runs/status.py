@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TypedDict
 
 from ..core.outcome import Stack
@@ -34,3 +35,11 @@ def stacks(session: Session, key: str, run: str) -> list[Stack]:
 
 def say(session: Session, key: str, run: str, word: control.Word) -> None:
     control.ask(Layout(key, run), word)
+
+
+def samples(session: Session, key: str, run: str, seconds: float) -> list[control.Samples]:
+    counts: dict[int, Counter[str]] = {}
+    for _ in range(max(round(seconds), 1)):
+        for one in (control.ask(Layout(key, run), "sample") or {}).get("samples", ()):
+            counts.setdefault(one["rank"], Counter()).update(one["dumps"])
+    return [{"rank": rank, "dumps": dumps} for rank, dumps in counts.items()]

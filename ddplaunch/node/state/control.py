@@ -21,6 +21,7 @@ from .layout import Layout
 Word = Literal[
     "status",
     "stacks",
+    "sample",
     "watch",
     "stop",
     "replace",
@@ -53,6 +54,11 @@ class Stop(TypedDict):
     ticket: str  # The address of its debugger, and the secret that opens it.
 
 
+class Samples(TypedDict):
+    rank: int
+    dumps: dict[str, int]  # How often each stack was seen.
+
+
 class Answer(TypedDict, total=False):
     """Empty if the supervisor is there, but has not answered."""
 
@@ -65,6 +71,7 @@ class Answer(TypedDict, total=False):
     waits_for: Literal["nodes", "disk"]  # All that keeps it, once its ranks have ended.
     state: State  # To "status".
     stacks: list[Stack]  # To "stacks".
+    samples: list[Samples]  # To "sample": about a second of them.
 
 
 def connect(layout: Layout, word: Word | None) -> socket.socket | None:

@@ -25,7 +25,7 @@ from ..system.condition import Condition
 from . import control_server
 from .context import Context
 from .fetchers import Fetchers
-from .job import on_exit
+from .job import on_exit, sampling
 from .job.attempt import Attempt
 from .job.children import Children
 from .job.fork_client import ForkClient
@@ -121,6 +121,12 @@ class Supervisor:
             self._begin_services()
         self._handle(events.GotReady(problem))
 
+    async def _look_for(self, path: str) -> None:
+        full = os.path.join(self._context.session.workdir, path)
+        looking = asyncio.get_running_loop().run_in_executor(None, os.path.exists, full)
+        await asyncio.wait([looking], timeout=1)  # The disk may be stalled.
+        self._handle(events.Looked(path, looking.done() and looking.result()))
+
     def _in_background(self, work: Awaitable[None]) -> None:
         async def run() -> None:
             try:
@@ -187,6 +193,8 @@ class Supervisor:
         elif isinstance(action, events.TakeStacks):
             assert self._attempt
             self._attempt.keep_stacks()
+        elif isinstance(action, events.LookFor):
+            self._in_background(self._look_for(action.path))
         elif isinstance(action, events.Conclude):
             self._context.shared.has_verdict = True
             self._fetchers.expect()
@@ -265,6 +273,8 @@ class Supervisor:
         attempt, recorder = self._attempt, self._recorder
         if word == "stacks":
             return {"stacks": await attempt.stacks() if attempt else []}
+        if word == "sample":
+            return {"samples": await sampling.sample(attempt.ranks) if attempt else []}
         if word == "all-stopped":
             self._handle(events.AllStopped())
         elif word == "head-gone":

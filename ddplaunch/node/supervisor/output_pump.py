@@ -28,6 +28,7 @@ class Source:
         self.attempt = attempt
         self.tail = b""
         self.last_output_at = time.monotonic()
+        self.watch: Callable[[bytes], None] = lambda data: None
         self.edit: Callable[[str, bytes], bytes] = lambda stream, data: (
             data
         )  # On the pump's thread.
@@ -93,6 +94,8 @@ class OutputPump:
             "stream": stream,
             "attempt": source.attempt,
         }
+        if stream == "stderr":
+            source.watch(data)
         if text := source.edit(stream, data):
             self._recorder.log(entry, text)
             source.tail = (source.tail + text[-TAIL:])[-TAIL:]

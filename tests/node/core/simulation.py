@@ -180,6 +180,7 @@ class History:
             "on_exit": chance.choice(["true", "true", None]),
             "checkpoints": chance.choice([[], ["out"]]),
             "echoes": [],
+            "timeouts": [],
             "has_script": False,
             "is_queued": bool(faults) and seed % 8 == 7,
             **job,

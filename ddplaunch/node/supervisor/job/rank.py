@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import signal
+import threading
 import time
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ SPARED = {"exception": 1.0, "dying": 1.0, "handlers": float("inf"), "finalizing"
 # An exit handler can still change the exit code of a dying rank, and a thread can hold it up for
 # ever. It has failed once its handlers have run, or after this long.
 LAST_CHANCE = 5.0
+_WATCHDOG = b"aught collective operation timeout"
 
 
 class Python(NamedTuple):
@@ -35,11 +37,14 @@ class Rank:
         self.rank = rank
         self.local_rank = local_rank
         self.output = Source(str(rank), attempt)
+        self.output.watch = self._watch_output
         self.pid: int | None = None
         self.code: int | None = None
         self.ended_at: float | None = None  # When it raised, began to exit, or exited.
         self.signals: list[int] = []  # What we sent before then.
         self.evidence: list[str] = []
+        self.last_stack = ""  # See `End.stack`.
+        self.has_timed_out = False
         self._stops: dict[str, tuple[Identity | None, str]] = {}  # By ticket: who, and where.
         self._exception = ""
         self._fails_at = float("inf")
@@ -63,6 +68,8 @@ class Rank:
             memory = call.descriptors[0] if call.descriptors else None
             identity = processes.identify(pid) or Identity(pid, -1)
             self._pythons.append(Python(identity, memory, ast.literal_eval(call.text.decode())))
+        elif call.word == "raised-at":
+            self.last_stack = self.last_stack or call.text.decode(errors="replace")
         elif call.word == "continued":
             self._stops.pop(call.text.decode(), None)
         elif call.word == "breakpoint":
@@ -171,6 +178,15 @@ class Rank:
     @property
     def _latest_python(self) -> Python | None:
         return next((p for p in reversed(self._pythons) if processes.alive(p.identity)), None)
+
+    def _watch_output(self, data: bytes) -> None:
+        """NCCL's watchdog will abort the process, which leaves no traceback."""
+        if _WATCHDOG in data and not self.has_timed_out:
+            self.has_timed_out = True
+            threading.Thread(target=self._keep_stack, daemon=True).start()
+
+    def _keep_stack(self) -> None:
+        self.last_stack = self.read_stack() or self.last_stack
 
     def _forget(self, pythons: list[Python]) -> None:
         for python in pythons:

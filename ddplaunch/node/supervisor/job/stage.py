@@ -103,15 +103,15 @@ class Stage:
         reads = [loop.run_in_executor(None, rank.read_stack) for rank in self.ranks]
         await asyncio.wait(reads, timeout=STACKS_TIMEOUT)
         dumps = [read.result() if read.done() else "" for read in reads]
-        return [
-            {
-                "rank": rank.rank,
-                "node": self._context.name,
-                "state": "silent" if rank.state == "running" and not dump else rank.state,
-                "dump": dump,
-            }
-            for rank, dump in zip(self.ranks, dumps)
-        ]
+        stacks: list[Stack] = []
+        for rank, dump in zip(self.ranks, dumps):
+            state = "silent" if rank.state == "running" and not dump else rank.state
+            if rank.has_timed_out and rank.last_stack:
+                state, dump = "timed out", rank.last_stack
+            stacks.append(
+                {"rank": rank.rank, "node": self._context.name, "state": state, "dump": dump}
+            )
+        return stacks
 
     async def _start_torchrun(self) -> None:
         raise NotImplementedError
@@ -222,6 +222,7 @@ class Stage:
             "message": self._context.session.redact(rank.message),
             "tail": self._text(rank.output.tail) if failed else "",
             "evidence": rank.evidence,
+            "stack": rank.last_stack if failed else "",
         }
 
     def _text(self, output: bytes) -> str:
