@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ddplaunch.errors import Error, Problem
@@ -75,14 +76,17 @@ class Results:
 
         spec, say = with_run_id(self._record.spec, self._record.id), self._cluster.listener
         folder = Path(spec.folder, FOLDER)
+        pull = partial(
+            pull_from, self._cluster, spec, spec.results, folder, has_ended=self._is_final
+        )
         self._warn_of_later_runs()
         self._make_room(folder, spec.results)
         try:
             try:
-                report = pull_from(self._cluster, spec, spec.results, folder, merge=True)
+                report = pull(merge=True)
             except Clash as clash:
                 say(Notice(f"Each node's results get a folder, since {clash.problems[0].what}"))
-                report = pull_from(self._cluster, spec, spec.results, folder, merge=False)
+                report = pull(merge=False)
             amount = size(sum(one.bytes for one in report.nodes))
             say(Notice(f"Results are in {folder} ({amount})."))
         except Error as error:

@@ -83,13 +83,26 @@ def pull_files(
 
 
 def pull_from(
-    cluster: Cluster, spec: Spec, patterns: Sequence[str], destination: Path, merge: bool
+    cluster: Cluster,
+    spec: Spec,
+    patterns: Sequence[str],
+    destination: Path,
+    merge: bool,
+    has_ended: bool = False,
 ) -> PullReport:
     from ddplaunch.workdir.pull import pull
 
     agents, dead = reachable(cluster, spec.machines)
     try:
-        return pull(agents, patterns, destination, cluster.listener, merge=merge, unreachable=dead)
+        return pull(
+            agents,
+            patterns,
+            destination,
+            cluster.listener,
+            merge=merge,
+            unreachable=dead,
+            has_ended=has_ended,
+        )
     finally:
         for agent in agents:
             cluster.dismiss(agent)

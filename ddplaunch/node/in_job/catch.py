@@ -6,6 +6,7 @@ need not import torch again, and returns once every node's ranks have succeeded.
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -25,6 +26,8 @@ class Catcher:
         self._address, self._token = ticket.split()
         self._prepare_torchrun = prepare_torchrun
         self._is_catching = True
+        if os.path.basename(sys.argv[0]) == "torchrun":  # It will only import torch, and wait.
+            gc.disable()
         self.patches = {
             "torch.distributed.launcher.api": self._patch_torch,
             "accelerate.commands.launch": self._patch_accelerate,

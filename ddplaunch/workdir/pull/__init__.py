@@ -50,15 +50,17 @@ def pull(
     *,
     merge: bool = False,
     unreachable: Mapping[str, Error] | None = None,
+    has_ended: bool = False,
 ) -> PullReport:
     """Brings all that it can, and then raises ClusterError for whatever it could not.
 
-    `unreachable` has the nodes that should have been among the `agents`, and why they are not.
+    `unreachable` has the nodes that should have been among the `agents`, and why they are not. If
+    the job `has_ended`, no file need be watched for changes.
     """
     if not patterns or not all(patterns):
         raise SpecError(Problem("", "No path was given.", "Name a file, a folder or a glob."))
     lost = dict(unreachable or {})
-    listings, problems, missing = _find(agents, list(patterns), lost)
+    listings, problems, missing = _find(agents, list(patterns), lost, 0 if has_ended else QUIET)
 
     def failure() -> ClusterError:
         error = (ClusterError if problems else Incomplete)(*_problems_of(lost), *problems, *missing)
@@ -133,7 +135,7 @@ def _out_of_reach(
 
 
 def _find(
-    agents: Sequence[Agent], patterns: list[str], lost: dict[str, Error]
+    agents: Sequence[Agent], patterns: list[str], lost: dict[str, Error], quiet: float
 ) -> tuple[dict[Agent, list[File]], list[Problem], list[Problem]]:
     """The files, those that cannot be read, and the patterns that match nothing."""
     problems: list[Problem] = []
@@ -142,7 +144,7 @@ def _find(
 
     def find(agent: Agent) -> list[File]:
         files = []
-        call = agent.begin(remote.find, patterns, QUIET)
+        call = agent.begin(remote.find, patterns, quiet)
         for head, _ in call:
             found = cast(remote.Listed | remote.Unreadable, head)
             if found["kind"] == "unreadable":
