@@ -11,6 +11,7 @@ from typing import Any
 
 from ddplaunch.spec import command, login
 from ddplaunch.spec.invalid import Invalid, shown
+from ddplaunch.spec.run_id import fill_run_id
 from ddplaunch.spec.variables import RESERVED
 
 YES = ("true", "yes", "on", "y", "1")
@@ -204,7 +205,7 @@ def inside_workdir(value: Any) -> str:
     if (
         path in (".", "*", "**")
         or path.split("/")[0] in ("", "..", "~", ".ddplaunch")
-        or "$" in path
+        or "$" in fill_run_id(path, "RUN")
     ):
         raise _bad_value(value, "Name a file, folder or glob inside the workdir, such as out/.")
     return path

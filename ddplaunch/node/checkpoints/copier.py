@@ -18,6 +18,7 @@ from .manifest import EMPTY
 from .peers import Peers, Reach, Silent, Trouble, in_background
 from .resuming import Resumption
 from .saves import is_still
+from .scan import may_cover
 
 NEVER_STILL = 60.0
 RETRY = 5.0
@@ -38,6 +39,7 @@ class Copier:
         self._peers = Peers(job, credentials, order.lineup["members"])
         self._places = dict(zip(order.lineup["members"], order.lineup["places"]))
         self._attempt = f"{job['run']} {order.lineup['attempt']:07}"
+        self._patterns = job["checkpoints"]
         self._reach = reach
         self._tell = tell
         self._snapshots = order.snapshots
@@ -101,8 +103,12 @@ class Copier:
         snapshots, manifest = resumption.spread(choices)
         self._put_in_place(snapshots, is_under_way=False)
         self._snapshots, self._manifest = snapshots, manifest
-        if snapshots[0]["files"]:
+        is_own = any(may_cover(one, path) for path in manifest["entries"] for one in self._patterns)
+        if snapshots[0]["files"] and is_own:
             self._tell(Log({"kind": "resume", "snapshot": snapshots[0]}))
+        elif snapshots[0]["files"]:  # Our copies may have been all that was left of it.
+            newest = snapshots[0]["newest"]
+            self._say(f"An earlier run's save, {newest}, is now on all nodes. It is not resumed.")
         elif self.lineup["attempt"]:
             self._say("There is no checkpoint to resume from, so the job starts afresh.")
 

@@ -8,6 +8,7 @@ import re
 import stat
 import time
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from io import FileIO
 from typing import Container, Iterable, NamedTuple
 
@@ -56,6 +57,12 @@ def walk(workdir: str, patterns: list[str]) -> dict[str, os.stat_result]:
         if len(found) > MOST_FILES:
             raise TooManyFiles(f"`checkpoints` takes up to {MOST_FILES:,} files")
     return found
+
+
+def may_cover(pattern: str, path: str) -> bool:
+    """Whether `walk` could list `path`. Unlike there, a `*` also stands for slashes."""
+    wild = pattern.replace("**/", "*")
+    return f"{path}/".startswith(f"{pattern}/") or fnmatchcase(f"{path}/", f"{wild}/*")
 
 
 class _Growth(NamedTuple):

@@ -146,6 +146,33 @@ def test_a_plain_up_resumes_on_new_nodes_but_keeps_what_the_user_has_done_since(
     job.end()
 
 
+@pytest.mark.parametrize("ending", ["finishes", "crashes", "loses its writer"])
+def test_a_run_with_a_folder_of_its_own_neither_resumes_nor_loses_the_run_before(cluster, ending):
+    job = Job(cluster, restarts=0, checkpoints="out/$DDPLAUNCH_RUN")
+    _, other = job.start().hosts
+    own = "'out/' + os.environ['DDPLAUNCH_RUN']"
+    save = f"os.makedirs({own}); open({own} + '/model', 'w').write('%s')"
+    job.do(0, save % "first")
+    assert job.is_safe(files=1, size=5)
+    if ending == "crashes":
+        job.stage.tell(0, CRASH)
+        assert job.up.wait() != 0
+    else:
+        job.end()
+    if ending == "loses its writer":
+        job.stage.hosts = job.hosts = [cluster.host("gpu9"), other]
+        job.hosts[0].write("puppet.py", PUPPET)
+        cluster.spec(**job.stage.keys | {"nodes": [host.entry for host in job.hosts]})
+    job.start().do(1, save % "second")
+    assert job.is_safe(files=1, size=6)
+    job.end()
+    assert "Resuming" not in job.up.err
+    is_put_back = ending != "finishes"
+    assert ("It is not resumed" in job.up.err) == is_put_back
+    assert list(seen(job.hosts[0]).values()) == ["first"]
+    assert sorted(seen(other).values()) == ["first"] * is_put_back + ["second"]
+
+
 def test_copies_leave_the_job_its_room_and_keep_the_last_good_snapshot(cluster):
     job = Job(cluster)
     job.hosts[1].mount_ext4("~/.ddplaunch", 16)

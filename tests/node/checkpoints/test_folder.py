@@ -198,3 +198,12 @@ def test_a_file_outside_narrower_patterns_is_not_overwritten(tmp_path, store):
     (tmp_path / "best.pt").write_text("newer")
     [aside] = restore(running(tmp_path, store, "out"), files)
     assert (tmp_path / aside / "best.pt").read_text() == "newer"
+
+
+@pytest.mark.parametrize("pattern", ["out", "out/*", "**/a.pt", "o?t/1", "*.pt", "x[1]", "ou"])
+def test_a_pattern_covers_what_it_lists_and_no_other_folder(tmp_path, pattern):
+    for path in ("out/1/a.pt", "a.pt", "x[1]/b", "outer/b"):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    assert all(scan.may_cover(pattern, path) for path in scan.walk(str(tmp_path), [pattern]))
+    assert not scan.may_cover(pattern, "outer/b")
