@@ -36,8 +36,8 @@ def test_a_later_logs_fetches_them_and_files_that_differ_stay_apart(cluster):
     stage = Stage(cluster, **KEYS | {"results": "out"})
     for rank in (0, 1):
         stage.tell(rank, SAVE.format("log"))
-    stage.finish()
     stage.detach()
+    stage.finish()
     wait_until(lambda: not cluster.processes(), timeout=PATIENCE)
     assert "Results are in" in cluster.ddplaunch("logs", "-f").stderr
     found = cluster.project.glob("pulled/gpu*/out/*/log")

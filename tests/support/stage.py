@@ -96,7 +96,7 @@ class Stage:
 
 
 def pids(host, what):
-    """Of "guard", "supervisor", "torchrun" or "worker", as seen from outside the host."""
+    """Of "agent", "guard", "supervisor", "torchrun" or "worker", as seen from outside the host."""
 
     def fits(process):
         try:
@@ -104,6 +104,7 @@ def pids(host, what):
         except OSError:
             return False
         return {
+            "agent": name.startswith("python") and process.command.endswith(" ddplaunch"),
             "guard": name == "ddplaunch-guard",
             "supervisor": name == "ddplaunch-super",
             "torchrun": name == "torchrun" or "-m torch.distributed" in process.command,

@@ -12,7 +12,7 @@ def test_sync_then_exec_then_pull(cluster):
     for words in ["sync"], ["exec", "--", "python", "save.py"], ["pull", "gpu*", "--merge"]:
         finished = cluster.ddplaunch(*words)
         assert finished.returncode == 0, finished.stderr
-    assert read(cluster.project / "pulled") == {"gpu1": "w", "gpu2": "w"}
+    assert read(cluster.project / "pulled") == {".gitignore": "*\n", "gpu1": "w", "gpu2": "w"}
     failed = cluster.ddplaunch("exec", "--", "test", "-e", "gpu1")
     assert (failed.returncode, "gpu2" in failed.stderr, "gpu1" in failed.stderr) == (1, True, False)
 

@@ -76,9 +76,8 @@ def pull(
     try:
         is_new = not destination.exists()
         with closing(Destination(destination)) as folder:
-            if is_new and (
-                not merge or destination.name == FOLDER
-            ):  # Or `sync` would send it all back.
+            # Or `sync` would send it all back.
+            if is_new and (not merge or destination.name == FOLDER):
                 (destination / ".gitignore").write_text("*\n")
             replacements = {pattern: Replacements() for pattern in patterns}
             downloads = {

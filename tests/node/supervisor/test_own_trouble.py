@@ -101,6 +101,7 @@ def test_ranks_that_lose_a_dead_node_get_a_verdict_that_names_it(cluster, victim
     dead, survivor = stage.hosts[victim], stage.hosts[1 - victim]
     up = stage.up()
     block(dead, cluster.launcher, action=RESET)
+    send(dead, "agent")  # Or it might still tell the launcher what happens next.
     send(dead, "guard")
     send(dead, "supervisor")
     assert up.wait() == 1
@@ -134,8 +135,11 @@ def test_a_head_that_thaws_after_the_others_have_left_ends_too(cluster):
 def test_down_stops_a_run_whose_node_is_frozen(cluster):
     stage = Stage(cluster, 1)
     stage.detach()
-    stage.hosts[0].freeze()
+    (host,) = stage.hosts
+    host.freeze()
     assert stage.json("down")["state"] == "stopped"
+    wait_until(lambda: not pids(host, "worker") + pids(host, "guard"), timeout=PATIENCE)
+    host.thaw()  # A login of `up` may have been closing.
 
 
 def test_a_supervisor_that_cannot_run_costs_counted_lines_and_down_keeps_the_grace(cluster):

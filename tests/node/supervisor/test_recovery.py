@@ -1,9 +1,11 @@
 """Restarts, spares and lost nodes, all decided on the nodes."""
 
+import json
 import os
 import re
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -153,12 +155,21 @@ def test_the_resume_example_ends_with_the_same_weights_after_faults(cluster):
     assert undisturbed.returncode == 0, undisturbed.stderr
     hosts[0].run("rm resume/last.pt")
     up = Command(cluster, *args)
+
+    def has_safe_checkpoint():
+        status = json.loads(cluster.ddplaunch("status", "--json", *args[1:]).stdout)
+        return status["checkpoint"] and status["checkpoint"]["files"]
+
     for host, number, step in ((hosts[1], signal.SIGKILL, 100), (hosts[0], signal.SIGSEGV, 400)):
         up.shows(f"step  {step}")
         (worker,) = (p.pid for p in host.processes() if "train.py" in p.command)
+        os.kill(worker, signal.SIGSTOP)  # The example saves too often ever to be still.
+        wait_until(has_safe_checkpoint, timeout=PATIENCE)
         os.kill(worker, number)
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGCONT)
     assert up.wait() == 0, up.err
     starts = [int(step) for step in re.findall(r"rank 1 .* starts at step (\d+)", up.out)]
-    assert len(starts) == 3 and 0 == starts[0] < starts[1] < starts[2]
+    assert len(starts) == 3 and 0 == starts[0] < starts[1] < starts[2], up.err
     weights = [re.findall(r"weights (\w+)", text) for text in (undisturbed.stdout, up.out)]
     assert len(weights[0]) == 2 and weights[0] == weights[1]

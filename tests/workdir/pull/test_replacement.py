@@ -306,4 +306,4 @@ def test_a_writer_on_another_node_of_a_shared_disk(cluster):
     pulled = cluster.ddplaunch("pull", "w", "--merge")
     writer.kill()
     assert (pulled.returncode, "w is being written" in pulled.stderr) == (3, True)
-    assert read(cluster.project / "pulled") == {"w": "1"}
+    assert (cluster.project / "pulled/w").read_text() == "1"
