@@ -332,3 +332,19 @@ def test_the_engine_loses_no_byte_on_a_slow_link(cluster, install):
     assert host.path("w/blob").read_bytes() == data
     lines = succeeds(cluster.ddplaunch("exec", "--", "seq", "-f", "%0500.0f", "30000")).splitlines()
     assert [int(line.split()[-1]) for line in lines] == list(range(1, 30001))
+
+
+@slow
+def test_a_queued_launch_script_runs_in_the_image(cluster, install):
+    stage, _ = staged(cluster, install, 2)
+    stage.detach()
+    (cluster.project / "train.py").write_text(
+        "import os\nprint('world', os.environ['WORLD_SIZE'], open('/etc/image').read())\n"
+    )
+    launch = "python -m torch.distributed.run --standalone train.py | cat"
+    cluster.spec(image=IMAGE, launch=launch, sync=".", workdir="~/queued")
+    up = stage.begin("up", "--queue")
+    up.shows("recorded in")
+    stage.finish()
+    assert up.wait() == 0, up.err
+    assert "[gpu2 1] world 2 1" in up.out
