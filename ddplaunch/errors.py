@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -55,6 +56,11 @@ class Unsupported(SpecError, SystemExit):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.code = str(problem)
+
+
+def problems_in(results: Iterable[object]) -> list[Problem]:
+    """Of those results that are errors."""
+    return [p for result in results if isinstance(result, Error) for p in result.problems]
 
 
 def refuse_windows() -> None:

@@ -40,14 +40,9 @@ def follow_launch(call: Invocation, run: Run, detach: bool) -> int:
                     screen.say(debug_hint(event))
             if detach and isinstance(event, Running | Waiting) and not interrupts.stopping:
                 screen.say("Follow it with `ddplaunch logs -f`; stop it with `ddplaunch down`.")
-                is_queued = isinstance(event, Waiting) and event.is_queued
-                state = (
-                    "running"
-                    if isinstance(event, Running)
-                    else "queued"
-                    if is_queued
-                    else "starting"
-                )
+                state = "running"
+                if isinstance(event, Waiting):
+                    state = "queued" if event.is_queued else "starting"
                 screen.report(run.id, {"id": run.id, "state": state})
                 return 0
         code = show_verdict(screen, run)

@@ -20,10 +20,10 @@ from ddplaunch.display.style import (
     count,
     duration,
     paint,
-    spans,
 )
 from ddplaunch.errors import Problem
 from ddplaunch.events import Notice, Quiet, Restart, Running
+from ddplaunch.node.core.places import ranks_text
 from ddplaunch.spec.names import fold
 
 if TYPE_CHECKING:
@@ -110,9 +110,7 @@ def _failure(mark: str, title: str, failure: Failure, is_above: IsAbove) -> list
         "had already exited with 0": failure.finished,
         "stopped on our signal": failure.stopped,
     }
-    told = [
-        f"{'ranks' if len(r) > 1 else 'rank'} {spans(r)} {how}" for how, r in others.items() if r
-    ]
+    told = [f"{ranks_text(ranks)} {how}" for how, ranks in others.items() if ranks]
     if told:
         lines.append(_prose("; ".join(told).capitalize() + "."))
     return lines + _advice(failure.cause, failure.fix)

@@ -7,9 +7,10 @@ from datetime import datetime, timezone
 from typing import Any
 
 from ddplaunch.display import messages
-from ddplaunch.display.style import STATE_COLOURS, clean, count, duration, paint, spans
+from ddplaunch.display.style import STATE_COLOURS, clean, count, duration, paint
 from ddplaunch.display.tables import table
 from ddplaunch.node.core.outcome import describe
+from ddplaunch.node.core.places import spans
 from ddplaunch.run.everyone import LiveRun
 from ddplaunch.run.record.folder import Record
 from ddplaunch.run.status import NodeStatus, Status

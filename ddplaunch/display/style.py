@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from typing import TextIO
-
-from ClusterShell.RangeSet import RangeSet
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 STATE_COLOURS = {
@@ -52,7 +49,3 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
-
-
-def spans(numbers: Iterable[int]) -> str:
-    return str(RangeSet.fromlist(map(str, numbers)))

@@ -76,8 +76,10 @@ class Forecast:
     def _stays_as_it_is(self, agent: Agent) -> bool:
         """Whether the job's environment is as `sync` and `setup` will leave it, by all signs."""
         node = agent.node
-        if self._has_new_setup(node) or not self._scan:
-            return not self._has_new_setup(node)
+        if self._has_new_setup(node):
+            return False
+        if not self._scan:
+            return True
         text = " ".join(filter(None, (node.setup, node.activate, node.python, *node.env.values())))
         named = {p: signature for p, signature in self._files.items() if p.split("/")[-1] in text}
         return agent.call(installed.signatures, list(named)) == named

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddplaunch.errors import ClusterError
+from ddplaunch.errors import ClusterError, problems_in
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Cluster
 from ddplaunch.spec.resolved import Spec
@@ -16,7 +16,7 @@ def reach(cluster: Cluster, spec: Spec, secrets: dict[str, str]) -> tuple[Spec, 
     """The spec on the machines that answer, and an agent on each."""
     agents, dead = reachable(cluster, spec.machines, secrets)
     if len(dead) > len(spec.spares):
-        raise ClusterError(*(problem for error in dead.values() for problem in error.problems))
+        raise ClusterError(*problems_in(dead.values()))
     living = without(spec, dead)
     successors = {old.name: new.name for old, new in zip(spec.nodes, living.nodes, strict=True)}
     for name, error in dead.items():

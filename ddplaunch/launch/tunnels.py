@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
-from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.errors import ClusterError, Problem, problems_in
 from ddplaunch.events import Listener, Notice, Step
 from ddplaunch.node.relay import calls
 from ddplaunch.node.relay.ports import LOOPBACK, Holding
@@ -54,7 +54,7 @@ def inspect(spec: Spec, agents: Sequence[Agent], found: Survey, prepared: bool) 
     if problems := list(obstacles(spec, found)):
         return problems
     results = attempt_each(lambda agent: agent.call(calls.inspect), agents)
-    refusals = (p for result in results if isinstance(result, Error) for p in result.problems)
+    refusals = problems_in(results)
     return [Problem(p.where, p.what, p.fix, warning=not prepared) for p in refusals]
 
 

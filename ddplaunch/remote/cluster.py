@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.errors import ClusterError, Error, Problem, problems_in
 from ddplaunch.events import Listener, Notice, Step, ignore
 from ddplaunch.remote.agent import Agent, LinkLost
 from ddplaunch.remote.local import LocalConnection
@@ -69,7 +69,7 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Run `work` on all items at once, and raise every item's problems together."""
     results = attempt_each(work, items)
     if errors := [result for result in results if isinstance(result, Error)]:
-        raise ClusterError(*(problem for error in errors for problem in error.problems))
+        raise ClusterError(*problems_in(errors))
     return [result for result in results if not isinstance(result, Error)]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Mapping
 
-from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.errors import ClusterError, Error, Problem, problems_in
 from ddplaunch.node.runs.debug import converse
 from ddplaunch.node.runs.status import Status
 from ddplaunch.remote.agent import Agent
@@ -31,7 +31,7 @@ def choose(answers: Mapping[str, Status | Error], rank: int | None) -> tuple[int
     if waiting:
         what = f"Rank {rank} is not at a breakpoint, but rank {waiting[0][0]} is."
         raise NoBreakpoint(Problem("", what, "Leave out `--rank`."))
-    unreached = (p for a in answers.values() if isinstance(a, Error) for p in a.problems)
+    unreached = problems_in(answers.values())
     fix = "Put `breakpoint()` in the script. `ddplaunch stacks` shows where the ranks are now."
     raise NoBreakpoint(*unreached, Problem("", "No rank waits at a breakpoint.", fix))
 

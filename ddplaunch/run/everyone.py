@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ddplaunch.errors import ClusterError, Error
+from ddplaunch.errors import ClusterError, Error, problems_in
 from ddplaunch.events import Listener, ignore
 from ddplaunch.node.runs.everyone import live_runs
 from ddplaunch.remote.cluster import Ask, Cluster, attempt_each
@@ -28,7 +28,7 @@ def all_runs(spec: Spec, *, listener: Listener = ignore, ask: Ask | None = None)
         answers = attempt_each(
             lambda n: cluster.visit(n, lambda a: a.call(live_runs)), spec.machines
         )
-    problems = [p for answer in answers if isinstance(answer, Error) for p in answer.problems]
+    problems = problems_in(answers)
     if all(isinstance(answer, Error) for answer in answers):
         raise ClusterError(*problems)
     for problem in problems:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from ddplaunch.diagnosis.verdict import Verdict, interpret
-from ddplaunch.errors import ClusterError, Error, Problem
+from ddplaunch.errors import ClusterError, Error, Problem, problems_in
 from ddplaunch.events import Event, Notice
 from ddplaunch.node.core import outcome
 from ddplaunch.node.core.timing import ON_EXIT_TIMEOUT
@@ -93,7 +93,7 @@ class Run:
         answers = self._statuses()
         verdict = update_verdict(self.record, answers)
         if not verdict and all(isinstance(answer, Error) for answer in answers.values()):
-            raise ClusterError(*_problems(answers))
+            raise ClusterError(*problems_in(answers.values()))
         return summarise(self.record, answers, verdict)
 
     def sample(self) -> Sample:
@@ -150,7 +150,7 @@ class Run:
     def _end(self, word: Word) -> Verdict:
         kill, replaced = word == "kill", word == "replace"
         answers = self._tell_all(word, kill)
-        problems, held = _problems(answers), _waiting_for("nodes", answers)
+        problems, held = problems_in(answers.values()), _waiting_for("nodes", answers)
         if held and (replaced or not problems):
             # Each of these holds `on_exit` back for nodes that it cannot hear. One may run it now.
             for name in held:
@@ -160,7 +160,7 @@ class Run:
         for name in _waiting_for("disk", answers):
             what = "The job has ended, but its supervisor stays until the stalled disk answers."
             self._cluster.listener(Problem(name, what, "Check ~/.local/state.", warning=True))
-        if problems := _problems(answers):
+        if problems := problems_in(answers.values()):
             timeout = outcome.seconds_text(self.record.spec.longest_silence)
             hint = f"Cut off from the others, it stops its ranks by itself within {timeout}."
             hint += " `on_exit` waits for that." * bool(_waiting_for("nodes", answers))
@@ -192,7 +192,7 @@ class Run:
         self.close()
 
     def _require_stacks(self, has_stacks: bool, answers: Mapping[str, object]) -> None:
-        problems = _problems(answers)
+        problems = problems_in(answers.values())
         if not has_stacks:
             over = Problem("", f"Run {self.id} has no ranks now.", "See `ddplaunch status`.")
             raise ClusterError(*problems or [over])
@@ -241,10 +241,6 @@ class Run:
             return verdict
         what = f"No node knows run {self.id}: it never started, or its files were removed."
         raise ClusterError(Problem("", what, "Start it again with `ddplaunch up`."))
-
-
-def _problems(answers: Mapping[str, object]) -> list[Problem]:
-    return [p for answer in answers.values() if isinstance(answer, Error) for p in answer.problems]
 
 
 def _waiting_for(what: str, answers: Mapping[str, node_status.Status | Error]) -> list[str]:

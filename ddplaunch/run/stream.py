@@ -90,10 +90,8 @@ class Stream:
                     yield Quiet(self.quiet, self.stacks())
             if wait and (verdict := fetch.final or fetch.take_local_verdict()):
                 self.results.begin(verdict, is_final=verdict["from_head"])
-                if (
-                    self.results.is_stuck and fetch.final and self.record.spec.on_exit
-                ):  # It waits long.
-                    return
+                if self.results.is_stuck and fetch.final and self.record.spec.on_exit:
+                    return  # It waits long.
             if wait and not stopping and (word := fetch.news_for_nodes):
                 stopping = threading.Thread(target=self._tell_nodes, args=[word], daemon=True)
                 stopping.start()

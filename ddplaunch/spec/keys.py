@@ -79,6 +79,10 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _paths(value: Any) -> tuple[str, ...]:
+    return tuple(filter(None, map(values.line, _as_list(value))))
+
+
 def _names(value: Any) -> Any:
     return re.findall(r"[^\s,]+", value) if isinstance(value, str) else _as_list(value)
 
@@ -297,12 +301,12 @@ class SpecKeys(NodeKeys):
     sync: SyncKeys | None = Field(None, description="A folder to copy to each node's workdir.")
     data: tuple[str, ...] = _key(
         "Local files or folders to send to each workdir, whatever git ignores. Never removed.",
-        lambda value: tuple(filter(None, map(values.line, _as_list(value)))),
+        _paths,
         _TEXTS,
     )
     results: tuple[str, ...] = _key(
         "Paths or globs in the workdir that an attached `up` or `logs -f` brings home at the end.",
-        lambda value: tuple(filter(None, map(values.line, _as_list(value)))),
+        _paths,
         _TEXTS,
     )
     on_exit: str | None = _key(

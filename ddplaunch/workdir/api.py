@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddplaunch.errors import ClusterError, Error, Problem, SpecError
+from ddplaunch.errors import ClusterError, Error, Problem, SpecError, problems_in
 from ddplaunch.events import Listener, Notice, ignore
 from ddplaunch.remote.agent import Agent
 from ddplaunch.remote.cluster import Ask, Cluster, attempt_each
@@ -48,7 +48,7 @@ def sync_code(
         )
     if dead:
         listener(Notice(f"Synced {fold(agent.node.name for agent in agents)}."))
-        raise ClusterError(*_problems(dead))
+        raise ClusterError(*problems_in(dead.values()))
     return SyncReport(code.nodes, code.uploaded + data.uploaded, data.nodes)
 
 
@@ -61,7 +61,7 @@ def run_command(
     with Cluster(listener, ask) as cluster:
         machines = with_run_id(spec, "RUN").machines
         agents, dead = reachable(cluster, machines, variables.secrets(spec, os.environ))
-        for problem in _problems(dead):
+        for problem in problems_in(dead.values()):
             listener(problem)
         cluster.enter_images(agents)
         results = {result.node: result for result in execute(agents, command, listener)}
@@ -116,9 +116,5 @@ def reachable(
     agents = [one for one in tried if not isinstance(one, Error)]
     dead = {n.name: one for n, one in zip(nodes, tried, strict=True) if isinstance(one, Error)}
     if not agents:
-        raise ClusterError(*_problems(dead))
+        raise ClusterError(*problems_in(dead.values()))
     return agents, dead
-
-
-def _problems(dead: dict[str, Error]) -> list[Problem]:
-    return [problem for error in dead.values() for problem in error.problems]

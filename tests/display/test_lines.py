@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from ddplaunch.display import lines as module
 from ddplaunch.display import messages
 from ddplaunch.display.lines import Lines
-from ddplaunch.display.style import COLOUR, clean, spans
+from ddplaunch.display.style import COLOUR, clean
 from ddplaunch.errors import Problem
+from ddplaunch.node.core.places import spans
 from tests.support.properties import SEEDED
 
 

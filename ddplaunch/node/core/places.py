@@ -60,11 +60,15 @@ def place_of(frames: tuple[Frame, ...]) -> Place:
 
 def ranks_text(ranks: Iterable[int], nodes: Iterable[str] = ()) -> str:
     """Such as "ranks 0-2,5 on gpu1". The nodes are left out if they are many."""
-    numbers, names = sorted(ranks), list(dict.fromkeys(nodes))
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
-    spans = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    numbers, names = list(ranks), list(dict.fromkeys(nodes))
     where = f" on {' and '.join(names)}" if 0 < len(names) <= 2 else ""
-    return f"rank{'s' * (len(numbers) > 1)} {spans}{where}"
+    return f"rank{'s' * (len(numbers) > 1)} {spans(numbers)}{where}"
+
+
+def spans(numbers: Iterable[int]) -> str:
+    ordered = enumerate(sorted(set(numbers)))
+    runs = ([n for _, n in run] for _, run in groupby(ordered, lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def main_thread(dump: str) -> tuple[Frame, ...]:

@@ -29,9 +29,8 @@ class Source:
         self.tail = b""
         self.last_output_at = time.monotonic()
         self.watch: Callable[[bytes], None] = lambda data: None
-        self.edit: Callable[[str, bytes], bytes] = lambda stream, data: (
-            data
-        )  # On the pump's thread.
+        # It is called on the pump's thread.
+        self.edit: Callable[[str, bytes], bytes] = lambda stream, data: data
 
 
 class OutputPump:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar, cast
 
-from ddplaunch.errors import ClusterError, Error, Problem, SpecError
+from ddplaunch.errors import ClusterError, Error, Problem, SpecError, problems_in
 from ddplaunch.events import Listener, Notice
 from ddplaunch.node.files import pull as remote
 from ddplaunch.node.files.pull import File
@@ -119,7 +119,7 @@ def _on_each(
 
 
 def _problems_of(lost: dict[str, Error]) -> list[Problem]:
-    problems = (problem for error in lost.values() for problem in error.problems)
+    problems = problems_in(lost.values())
     return [replace(p, what=f"Its files are missing from this pull. {p.what}") for p in problems]
 
 

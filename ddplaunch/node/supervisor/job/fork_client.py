@@ -47,10 +47,8 @@ class ForkClient:
     def _variables(self) -> dict[str, str]:
         context = self._context
         has_several = context.job["peers"][context.plan["index"]]["procs"] > 1
-        return {
-            **({"OMP_NUM_THREADS": "1"} if has_several else {}),
-            **context.variables,
-        }  # As torchrun.
+        threads = {"OMP_NUM_THREADS": "1"} if has_several else {}  # As torchrun.
+        return {**threads, **context.variables}
 
     def prepare(self) -> None:
         """Start a fork server, unless there is one or this node starts cold."""

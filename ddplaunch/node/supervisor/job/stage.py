@@ -134,13 +134,12 @@ class Stage:
         return {"DDPLAUNCH_STORE": store, "DDPLAUNCH_SHIM": self._socket.ticket}
 
     def _hear(self, call: Call) -> None:
+        rank = self.ranks[call.local_rank]
         if call.word == "shim":
             given = processes.parse_variables(call.text)
             del given["DDPLAUNCH_SHIM"]
-            rank = self.ranks[call.local_rank]
             self._tasks.append(asyncio.ensure_future(self._start_rank(rank, given)))
         else:
-            rank = self.ranks[call.local_rank]
             known = len(rank.breakpoints)
             rank.hear(call)
             for stop in rank.breakpoints[known:]:
